@@ -62,6 +62,7 @@ pub enum ProcessReport {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TrackerMode {
     Fexit,
+    Kprobe,
     Tracepoint,
     Procfs,
 }
@@ -70,6 +71,7 @@ impl TrackerMode {
     pub fn name(self) -> &'static str {
         match self {
             Self::Fexit => "fexit",
+            Self::Kprobe => "kprobe",
             Self::Tracepoint => "tracepoint",
             Self::Procfs => "procfs",
         }

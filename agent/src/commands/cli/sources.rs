@@ -157,6 +157,7 @@ impl From<&SourceArgs> for tracker::Settings {
             mode: match args.tracker {
                 TrackerChoice::Auto => None,
                 TrackerChoice::Fexit => Some(TrackerMode::Fexit),
+                TrackerChoice::Kprobe => Some(TrackerMode::Kprobe),
                 TrackerChoice::Tracepoint => Some(TrackerMode::Tracepoint),
                 TrackerChoice::Procfs => Some(TrackerMode::Procfs),
             },
@@ -191,6 +192,7 @@ pub enum TrackerChoice {
     Auto,
     /// eBPF on the kernel's opening of character devices
     Fexit,
+    Kprobe,
     /// eBPF on the exit of the open system calls
     Tracepoint,
     /// Scan /proc; misses the owners of jobs shorter than a sample
