@@ -63,10 +63,11 @@ fn line(verdict: &str, name: &str, text: &str) -> Result<()> {
     print(&format!("{verdict:<5} {name:<19} {}\n", printable(text)))
 }
 
-pub async fn doctor(args: DoctorArgs) -> Result<ExitCode> {
+pub async fn doctor(args: DoctorArgs, mut ignored: Vec<String>) -> Result<ExitCode> {
     check_sources(&args.sources)?;
-    let settings = args.otlp.settings().map_err(WrongUsage)?;
+    let settings = args.otlp.settings(&mut ignored).map_err(WrongUsage)?;
     let mut report = Report::default();
+    check_variables(&mut report, &ignored)?;
     check_driver(&mut report, &args).await?;
     check_tracker(&mut report, &args.sources)?;
     check_processes(&mut report, &args.sources)?;
@@ -86,6 +87,18 @@ pub async fn doctor(args: DoctorArgs) -> Result<ExitCode> {
         ExitCode::SUCCESS
     } else {
         ExitCode::FAILURE
+    })
+}
+
+fn check_variables(report: &mut Report, ignored: &[String]) -> Result<()> {
+    ignored.iter().try_for_each(|sentence| {
+        let check = Check {
+            name: "variables",
+            vital: false,
+            lost: "what that variable was meant to set.",
+            mend: "correct it, or unset it.",
+        };
+        report.add(check, Err(anyhow!("{sentence}")))
     })
 }
 

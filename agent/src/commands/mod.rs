@@ -13,7 +13,7 @@ mod sinks;
 mod top;
 mod usage;
 
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -27,9 +27,11 @@ use crate::system::logging::{self, LogLevel};
 use crate::system::pipe::Pipe;
 use crate::text::printable;
 
-pub fn execute(cli: Cli) -> ExitCode {
+pub fn execute(mut cli: Cli) -> ExitCode {
+    let variables = std::mem::take(&mut cli.variables);
     try_execute(cli).unwrap_or_else(|error| {
-        let line = format!("error: {}\n", printable(&format!("{error:#}")));
+        let message = variables.explain(&format!("{error:#}"));
+        let line = format!("error: {}\n", printable(&message));
         // A blocked stderr must not keep a failed agent alive.
         if let Ok(pipe) = Pipe::start("stderr", io::stderr())
             && pipe.offer(line.into_bytes(), 0)
@@ -42,14 +44,22 @@ pub fn execute(cli: Cli) -> ExitCode {
 
 fn try_execute(cli: Cli) -> Result<ExitCode> {
     let level = |default| cli.log_level.unwrap_or(default);
+    // The agent logs these, and `doctor` has a check for them.
+    if let Command::Report(_) | Command::Ps(_) | Command::Top(_) = cli.command
+        && !matches!(cli.log_level, Some(LogLevel::Off | LogLevel::Error))
+    {
+        for sentence in &cli.ignored {
+            writeln!(io::stderr(), "warning: {}", printable(sentence)).ok();
+        }
+    }
     match cli.command {
-        Command::Run(args) => serve(level(LogLevel::Info), run::run(args)),
+        Command::Run(args) => serve(level(LogLevel::Info), run::run(args, cli.ignored)),
         Command::Report(args) => serve(level(LogLevel::Off), report::report(*args)),
         Command::Ps(args) => serve(level(LogLevel::Warn), ps::ps(args)),
         // Lines on the same terminal would tear the screen, which names what is missing itself.
         Command::Top(args) if io::stderr().is_terminal() => serve(LogLevel::Off, top::top(args)),
         Command::Top(args) => serve(level(LogLevel::Warn), top::top(args)),
-        Command::Doctor(args) => serve(level(LogLevel::Error), doctor::doctor(args)),
+        Command::Doctor(args) => serve(level(LogLevel::Error), doctor::doctor(args, cli.ignored)),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "gpuledger", &mut script);

@@ -26,15 +26,17 @@ const STOP_TIME: Duration = Duration::from_secs(24);
 const STORING_TIME: Duration = Duration::from_secs(10);
 const LAST_WRITE: Duration = Duration::from_secs(1);
 
-pub async fn run(args: RunArgs) -> Result<ExitCode> {
+/// `ignored` has a sentence for each variable that means nothing.
+pub async fn run(args: RunArgs, mut ignored: Vec<String>) -> Result<ExitCode> {
     // These come first, as each would end the process until it is caught.
     let mut stop = Stop::listen()?;
     let mut release = signal(SignalKind::user_defined1())?;
     let mut resume = signal(SignalKind::user_defined2())?;
 
     check_sources(&args.sources)?;
-    let interval = args.exports.interval().map_err(WrongUsage)?;
-    let mut settings = args.otlp.settings().map_err(WrongUsage)?;
+    let interval = args.exports.interval(&mut ignored);
+    let mut settings = args.otlp.settings(&mut ignored).map_err(WrongUsage)?;
+    ignored.iter().for_each(|sentence| warn!("{sentence}"));
     let mut engine = args.sources.engine(interval);
     engine.linger = args.exports.linger;
     engine.record_interval = args.records.record_interval;

@@ -19,6 +19,7 @@ const MAX_BACKLOG: usize = 1 << 20;
 pub enum LogLevel {
     Off,
     Error,
+    #[value(alias = "warning")]
     Warn,
     Info,
     Debug,

@@ -2,5 +2,6 @@
 
 pub mod columns;
 mod names;
+pub mod typed;
 
 pub use names::{json_text, obeyed, owner_name, owner_name_in, printable, timestamp};

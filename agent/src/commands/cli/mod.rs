@@ -1,18 +1,22 @@
 //! The command line.
 
+mod reading;
 mod report;
 mod sinks;
 mod sources;
 mod store;
 mod tools;
+mod variables;
 
 pub use report::{Format, ReportArgs};
 pub use sinks::{ExportArgs, OtlpArgs};
 pub use sources::{SourceArgs, TrackerChoice};
 pub use store::RecordArgs;
 pub use tools::{Output, PsArgs, StateFilter, TopArgs};
+pub use variables::Variables;
 
-use std::path::PathBuf;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -98,6 +102,12 @@ pub struct Cli {
         help_heading = "Logs"
     )]
     pub log_level: Option<LogLevel>,
+
+    #[arg(skip)]
+    pub variables: Variables,
+    /// A sentence for each variable that means nothing.
+    #[arg(skip)]
+    pub ignored: Vec<String>,
 }
 
 #[derive(Debug, Subcommand)]
@@ -163,21 +173,19 @@ pub struct DoctorArgs {
 impl Cli {
     /// Parses the process's arguments and variables. Exits on wrong ones, and after `--help`.
     pub fn from_environment() -> Cli {
-        // Templates often set a variable to nothing where they mean to leave it unset.
-        let forget_empty = |command: clap::Command| {
-            command.mut_args(|arg| match arg.get_env().and_then(std::env::var_os) {
-                Some(value) if value.is_empty() => arg.env(None),
-                _ => arg,
-            })
-        };
-        let matches = forget_empty(Cli::command())
-            .mut_subcommands(forget_empty)
-            .get_matches();
-        let mut cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        let words: Vec<_> = std::env::args_os().collect();
+        Cli::read(&words, Variables::new(std::env::vars_os())).unwrap_or_else(|error| error.exit())
+    }
+
+    fn read(words: &[OsString], mut variables: Variables) -> Result<Cli, clap::Error> {
+        let command = Cli::command();
+        let ignored = variables.unknown(&command);
+        let mut cli = Cli::from_arg_matches(&reading::read(command, words, &mut variables)?)?;
+        (cli.variables, cli.ignored) = (variables, ignored);
+        let is_plugin = (words.first()).is_some_and(|it| Path::new(it).ends_with(PLUGIN));
         if let Command::Report(args) = &mut cli.command {
-            let program = std::env::args_os().next().map(PathBuf::from);
-            args.places.cluster |= program.is_some_and(|it| it.ends_with(PLUGIN));
+            args.places.cluster |= is_plugin;
         }
-        cli
+        Ok(cli)
     }
 }

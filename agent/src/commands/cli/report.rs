@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use clap::builder::BoolishValueParser;
 use clap::{Args, ValueEnum};
 use iso_currency::Currency;
 use jiff::tz::TimeZone;
@@ -82,13 +81,12 @@ pub struct ReportArgs {
         long,
         env = "GPULEDGER_BILL",
         value_name = "TIME",
-        default_value = "max",
-        ignore_case = true
+        default_value = "max"
     )]
     pub bill: Basis,
 
     /// Rank by idle time, with its cost, the peak memory and what would have fitted
-    #[arg(long, env = "GPULEDGER_WASTE", value_parser = BoolishValueParser::new())]
+    #[arg(long, env = "GPULEDGER_WASTE")]
     pub waste: bool,
 
     /// How to print
@@ -97,8 +95,7 @@ pub struct ReportArgs {
         long,
         env = "GPULEDGER_OUTPUT",
         value_name = "FORMAT",
-        default_value = "table",
-        ignore_case = true
+        default_value = "table"
     )]
     pub output: Format,
 
@@ -112,7 +109,7 @@ pub struct ReportArgs {
     pub issuer: String,
 
     /// Exit with 1 if there is a warning
-    #[arg(long, env = "GPULEDGER_STRICT", value_parser = BoolishValueParser::new())]
+    #[arg(long, env = "GPULEDGER_STRICT")]
     pub strict: bool,
 
     #[command(flatten)]
@@ -132,7 +129,7 @@ pub struct PlaceArgs {
     pub state_dir: PathBuf,
 
     /// Read every agent of the kubeconfig's cluster, as `kubectl gpuledger report` does
-    #[arg(long, env = "GPULEDGER_CLUSTER", value_parser = BoolishValueParser::new())]
+    #[arg(long, env = "GPULEDGER_CLUSTER")]
     pub cluster: bool,
 
     /// The kubeconfig's context [default: the current one]

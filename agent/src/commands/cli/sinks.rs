@@ -1,16 +1,16 @@
 //! The flags that say where to publish.
 
-use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use clap::Args;
 use http::Uri;
 
 use super::sources::duration_between;
 use crate::sinks::otlp::{self, Protocol, Settings};
-use crate::sinks::scrape::DcgmNames;
+use crate::sinks::scrape::{DcgmNames, Listen};
 use crate::sinks::stdout::Format;
+use crate::text::typed::bare;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(3600);
@@ -28,12 +28,13 @@ pub struct OtlpArgs {
 }
 
 impl OtlpArgs {
-    /// These flags, over the `OTEL_*` variables.
-    pub fn settings(&self) -> Result<Settings> {
+    /// These flags, over the `OTEL_*` variables. `ignored` gets a sentence for each that is of no use.
+    pub fn settings(&self, ignored: &mut Vec<String>) -> Result<Settings> {
         Settings::resolve(
             self.otlp_endpoint.as_ref(),
             self.otlp_protocol,
             &otlp::environment,
+            ignored,
         )
     }
 }
@@ -45,9 +46,9 @@ pub struct ExportArgs {
     #[arg(long, env = "GPULEDGER_STDOUT", value_name = "FORMAT")]
     pub stdout: Option<Format>,
 
-    /// Serve /metrics, /records, /healthz and /readyz, at IP:PORT or :PORT
-    #[arg(long, env = "GPULEDGER_LISTEN", value_name = "ADDR", value_parser = listen_address)]
-    pub listen: Option<SocketAddr>,
+    /// Serve /metrics, /records, /healthz and /readyz, at IP:PORT, or at :PORT on every IPv6 and IPv4 address
+    #[arg(long, env = "GPULEDGER_LISTEN", value_name = "ADDR")]
+    pub listen: Option<Listen>,
 
     /// Add dcgm-exporter's series to /metrics; needs --listen
     #[arg(long, env = "GPULEDGER_DCGM_COMPAT", value_name = "NAMES")]
@@ -71,31 +72,19 @@ pub struct ExportArgs {
 
 impl ExportArgs {
     /// The flag, over the standard variable.
-    pub fn interval(&self) -> Result<Duration> {
+    pub fn interval(&self, ignored: &mut Vec<String>) -> Duration {
         const VARIABLE: &str = "OTEL_METRIC_EXPORT_INTERVAL";
-        match (self.interval, otlp::environment(VARIABLE)) {
-            (Some(interval), _) => Ok(interval),
-            (None, Some(text)) => (text.parse().ok().map(Duration::from_millis))
-                .filter(|interval| (SHORTEST_INTERVAL..=LONGEST_INTERVAL).contains(interval))
-                .ok_or_else(|| {
-                    anyhow!("{VARIABLE} is {text:?}: give whole milliseconds, from 50 to 3600000")
-                }),
-            (None, None) => Ok(Duration::from_secs(15)),
-        }
+        let standard = || {
+            let text = otlp::environment(VARIABLE)?;
+            let interval = (bare(&text).parse().ok().map(Duration::from_millis))
+                .filter(|interval| (SHORTEST_INTERVAL..=LONGEST_INTERVAL).contains(interval));
+            if interval.is_none() {
+                ignored.push(format!(
+                    "{VARIABLE} is {text:?}, and is ignored: give whole milliseconds, from 50 to 3600000"
+                ));
+            }
+            interval
+        };
+        (self.interval.or_else(standard)).unwrap_or(Duration::from_secs(15))
     }
-}
-
-fn listen_address(text: &str) -> Result<SocketAddr, String> {
-    let address = match text.split_once(':') {
-        Some(("", port)) => port
-            .parse()
-            .ok()
-            .map(|port| (Ipv4Addr::UNSPECIFIED, port).into()),
-        Some(("localhost", port)) => port
-            .parse()
-            .ok()
-            .map(|port| (Ipv4Addr::LOCALHOST, port).into()),
-        _ => text.parse().ok(),
-    };
-    address.ok_or_else(|| "write it like :9400, 127.0.0.1:9400 or [::]:9400".to_owned())
 }

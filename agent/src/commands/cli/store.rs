@@ -41,8 +41,7 @@ pub struct RecordArgs {
         long,
         env = "GPULEDGER_RECORDS_ACCESS",
         value_name = "WHO",
-        default_value = "loopback",
-        ignore_case = true
+        default_value = "loopback"
     )]
     pub records_access: Access,
 }
@@ -57,7 +56,7 @@ fn record_interval(text: &str) -> Result<Duration, String> {
 }
 
 fn state_limit(text: &str) -> Result<u64, String> {
-    match text.trim().parse::<ByteSize>() {
+    match text.parse::<ByteSize>() {
         Ok(size) if size >= ByteSize::mib(1) => Ok(size.as_u64()),
         Ok(_) => Err("it must be at least 1MiB".into()),
         Err(_) => Err("write it like 512MiB or 2GB".into()),

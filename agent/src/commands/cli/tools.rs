@@ -38,6 +38,7 @@ pub struct PsArgs {
         value_name = "A,B",
         value_delimiter = ','
     )]
+    #[arg(value_parser = namespace)]
     pub namespace: Vec<String>,
 
     /// Only these states
@@ -62,6 +63,14 @@ pub struct PsArgs {
 
     #[command(flatten)]
     pub sources: SourceArgs,
+}
+
+/// Refuses a name that no namespace can have, as an empty answer would read as "it has no GPU".
+fn namespace(text: &str) -> Result<String, &'static str> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || c == '-';
+    (!text.is_empty() && text.chars().all(allowed))
+        .then(|| text.to_lowercase())
+        .ok_or("a namespace has only letters, digits and -; part several with commas")
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

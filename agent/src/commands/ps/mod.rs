@@ -99,7 +99,7 @@ fn is_named(device: &Device, name: &str) -> bool {
             device_name(device) == name
                 || std::iter::once(&device.id)
                     .chain(&device.parent)
-                    .any(|id| id.0.starts_with(name))
+                    .any(|id| id.0.to_lowercase().starts_with(&name.to_lowercase()))
         }
     }
 }

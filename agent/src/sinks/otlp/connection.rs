@@ -54,19 +54,26 @@ enum Transport {
     Http(Arc<Http>),
 }
 
+macro_rules! compressed {
+    ($builder:expr, $destination:expr) => {
+        match $destination.gzip {
+            true => $builder.with_compression(opentelemetry_otlp::Compression::Gzip),
+            false => $builder,
+        }
+    };
+}
+
 /// Builds an exporter. The two signals' builders share their methods but no trait.
 /// Its own retries are off: it would keep a collector's wish for a pause to itself, and cut it to 30 s.
 macro_rules! exporter {
     ($builder:expr, $transport:expr, $destination:expr) => {
         match $transport {
-            Transport::Grpc(channel) => $builder
-                .with_tonic()
+            Transport::Grpc(channel) => compressed!($builder.with_tonic(), $destination)
                 .with_channel(channel.clone())
                 .with_retry_policy(RetryPolicy::disabled())
                 .with_timeout($destination.timeout)
                 .build(),
-            Transport::Http(client) => $builder
-                .with_http()
+            Transport::Http(client) => compressed!($builder.with_http(), $destination)
                 .with_protocol(opentelemetry_otlp::Protocol::HttpBinary)
                 .with_shared_http_client(client.clone())
                 .with_retry_policy(RetryPolicy::disabled())

@@ -1,15 +1,20 @@
 //! Where and how to push: the flags first, then the standard `OTEL_*` variables.
 //!
 //! The exporter reads some of these itself, but it ignores a wrong value and knows nothing of the
-//! certificates. Here a wrong value is an error that names its variable.
+//! certificates. Here an unknown value is ignored with a warning, as the specification asks. A wrong
+//! endpoint or certificate is an error, as to ignore it would send the bill nowhere, or elsewhere.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail};
 use clap::ValueEnum;
 use http::{HeaderName, HeaderValue, Uri};
 use percent_encoding::percent_decode_str;
+
+use crate::text::typed::{bare, entries};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Protocol {
@@ -37,6 +42,7 @@ pub struct Destination {
     pub protocol: Protocol,
     /// For one request, with its retries.
     pub timeout: Duration,
+    pub gzip: bool,
     pub authority: Option<PemFile>,
     /// The client's certificate and key.
     pub identity: Option<(PemFile, PemFile)>,
@@ -54,7 +60,7 @@ pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 /// The process's environment, where an empty variable is an unset one.
 pub fn environment(name: &str) -> Option<String> {
     let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
-    (!value.is_empty()).then_some(value)
+    (!bare(&value).is_empty()).then_some(value)
 }
 
 /// Parses a collector's address.
@@ -78,23 +84,33 @@ pub fn parse_endpoint(text: &str) -> Result<Uri, String> {
 }
 
 impl Settings {
+    /// `ignored` gets a sentence for each variable whose value is of no use.
     pub fn resolve(
         endpoint: Option<&Uri>,
         protocol: Option<Protocol>,
         env: Environment,
+        ignored: &mut Vec<String>,
     ) -> Result<Settings> {
-        let destination = |name| Signal { name, env }.destination(endpoint, protocol);
-        let (metrics, events) = (destination("METRICS")?, destination("LOGS")?);
-        let attributes = match env("OTEL_RESOURCE_ATTRIBUTES") {
-            Some(list) if metrics.is_some() || events.is_some() => {
-                pairs(&list).context("OTEL_RESOURCE_ATTRIBUTES is wrong")?
-            }
-            _ => Vec::new(),
+        let warnings = RefCell::default();
+        let signal = |name| Signal {
+            name,
+            env,
+            warnings: &warnings,
         };
+        let metrics = signal("METRICS").destination(endpoint, protocol)?;
+        let events = signal("LOGS").destination(endpoint, protocol)?;
+        ignored.extend(warnings.take());
+        let list =
+            env("OTEL_RESOURCE_ATTRIBUTES").filter(|_| metrics.is_some() || events.is_some());
+        let attributes: Option<Vec<_>> = pairs(bare(&list.unwrap_or_default())).collect();
+        if attributes.is_none() {
+            ignored.push("OTEL_RESOURCE_ATTRIBUTES is ignored: write key=value,key=value".into());
+        }
+        let unquoted = |(key, value): (String, String)| (key, bare(&value).to_owned());
         Ok(Settings {
             metrics,
             events,
-            attributes,
+            attributes: attributes.into_iter().flatten().map(unquoted).collect(),
             are_stored: false,
         })
     }
@@ -108,6 +124,8 @@ struct Signal<'a> {
     /// As the variables spell it.
     name: &'static str,
     env: Environment<'a>,
+    /// A set, as both signals read the variables that they share.
+    warnings: &'a RefCell<BTreeSet<String>>,
 }
 
 impl Signal<'_> {
@@ -116,29 +134,30 @@ impl Signal<'_> {
         endpoint: Option<&Uri>,
         protocol: Option<Protocol>,
     ) -> Result<Option<Destination>> {
-        let is = |variable: &str, word| {
-            (self.env)(variable).is_some_and(|value| value.eq_ignore_ascii_case(word))
-        };
-        if is(&format!("OTEL_{}_EXPORTER", self.name), "none") {
+        let exporters = [format!("OTEL_{}_EXPORTER", self.name)];
+        let is_wanted = self.first_of(exporters, "use otlp or none", |list| {
+            let names = entries(list, ',');
+            let has = |name: &str| names.iter().any(|it| it == name);
+            (has("otlp") || has("none")).then(|| has("otlp"))
+        });
+        if is_wanted == Some(false) {
             return Ok(None);
         }
+        let is_disabled = || self.is_true(["OTEL_SDK_DISABLED".to_owned()]);
         let (url, is_base) = match (endpoint, self.option("ENDPOINT")) {
             (Some(url), _) => (url.clone(), true),
-            (None, Some((variable, text))) if !is("OTEL_SDK_DISABLED", "true") => {
-                let url = parse_endpoint(&self.with_scheme(text))
+            (None, Some((variable, text))) if !is_disabled() => {
+                let url = parse_endpoint(&self.with_scheme(bare(&text)))
                     .map_err(|why| anyhow!("{variable} is wrong: {why}"))?;
                 (url, variable == "OTEL_EXPORTER_OTLP_ENDPOINT")
             }
             _ => return Ok(None),
         };
-        let protocol = match (protocol, self.option("PROTOCOL")) {
-            (Some(protocol), _) => protocol,
-            (None, Some((variable, text))) => Protocol::from_str(&text, true)
-                .map_err(|_| anyhow!("{variable} is {text:?}: use grpc or http/protobuf"))?,
-            (None, None) => Protocol::Grpc,
-        };
-        self.check_compression()?;
-        self.check_headers()?;
+        let protocol = (protocol.or_else(|| self.protocol())).unwrap_or(Protocol::Grpc);
+        let gzip = self.first_of(self.variables("COMPRESSION"), "use gzip or none", |name| {
+            ["gzip", "none"].contains(&name).then(|| name == "gzip")
+        });
+        self.check_headers();
         let identity = match (self.file("CLIENT_CERTIFICATE"), self.file("CLIENT_KEY")) {
             (Some(certificate), Some(key)) => Some((certificate, key)),
             (None, None) => None,
@@ -156,35 +175,77 @@ impl Signal<'_> {
                 url
             },
             protocol,
-            timeout: self.timeout()?,
+            timeout: self.timeout(),
+            gzip: gzip == Some(true),
             authority: self.file("CERTIFICATE"),
             identity,
         }))
     }
 
-    /// The variable that sets an option for this signal, and its value.
-    fn option(&self, option: &str) -> Option<(String, String)> {
+    /// The variables that can set an option for this signal, the stronger first.
+    fn variables(&self, option: &str) -> [String; 2] {
         [
             format!("OTEL_EXPORTER_OTLP_{}_{option}", self.name),
             format!("OTEL_EXPORTER_OTLP_{option}"),
         ]
-        .into_iter()
-        .find_map(|variable| (self.env)(&variable).map(|value| (variable, value)))
+    }
+
+    /// The variable that sets an option for this signal, and its value.
+    fn option(&self, option: &str) -> Option<(String, String)> {
+        (self.variables(option).into_iter())
+            .find_map(|variable| (self.env)(&variable).map(|value| (variable, value)))
+    }
+
+    /// The first value that `read` understands, which gets it bare and in lower case.
+    fn first_of<T>(
+        &self,
+        variables: impl IntoIterator<Item = String>,
+        advice: &str,
+        read: impl Fn(&str) -> Option<T>,
+    ) -> Option<T> {
+        variables.into_iter().find_map(|variable| {
+            let text = (self.env)(&variable)?;
+            let value = read(&bare(&text).to_lowercase());
+            if value.is_none() {
+                self.warn(format!("{variable} is {text:?}, and is ignored: {advice}"));
+            }
+            value
+        })
+    }
+
+    fn warn(&self, sentence: String) {
+        self.warnings.borrow_mut().insert(sentence);
+    }
+
+    fn is_true(&self, variables: impl IntoIterator<Item = String>) -> bool {
+        self.first_of(variables, "use true or false", |word| word.parse().ok()) == Some(true)
+    }
+
+    fn protocol(&self) -> Option<Protocol> {
+        let variables = self.variables("PROTOCOL");
+        self.first_of(variables, "use grpc or http/protobuf", |name| {
+            if name != "http/json" {
+                return Protocol::from_str(name, true).ok();
+            }
+            // gRPC, the default, could not work on that port.
+            self.warn("an OTEL_EXPORTER_OTLP_*PROTOCOL of http/json is taken as http/protobuf, which collectors take at the same address".into());
+            Some(Protocol::Http)
+        })
     }
 
     fn file(&self, option: &str) -> Option<PemFile> {
         let (variable, path) = self.option(option)?;
         Some(PemFile {
             variable,
-            path: path.into(),
+            path: bare(&path).into(),
         })
     }
 
-    fn with_scheme(&self, endpoint: String) -> String {
-        match self.option("INSECURE") {
-            _ if endpoint.contains("://") => endpoint,
-            Some((_, value)) if value.eq_ignore_ascii_case("true") => format!("http://{endpoint}"),
-            _ => format!("https://{endpoint}"),
+    fn with_scheme(&self, endpoint: &str) -> String {
+        match endpoint.contains("://") {
+            true => endpoint.to_owned(),
+            false if self.is_true(self.variables("INSECURE")) => format!("http://{endpoint}"),
+            false => format!("https://{endpoint}"),
         }
     }
 
@@ -203,57 +264,52 @@ impl Signal<'_> {
         Ok(Uri::from_parts(parts)?)
     }
 
-    fn timeout(&self) -> Result<Duration> {
-        let Some((variable, text)) = self.option("TIMEOUT") else {
-            return Ok(Duration::from_secs(10));
-        };
-        match text.parse::<u32>() {
+    fn timeout(&self) -> Duration {
+        let advice = "give whole milliseconds, like 10000";
+        match self.first_of(self.variables("TIMEOUT"), advice, |it| {
+            it.parse::<u32>().ok()
+        }) {
+            None => Duration::from_secs(10),
             // The standard reads 0 as no limit. An hour is as good, and still ends a hang.
-            Ok(0) => Ok(Duration::from_secs(3600)),
-            Ok(milliseconds) => Ok(Duration::from_millis(milliseconds.into())),
-            Err(_) => bail!("{variable} is {text:?}: give whole milliseconds, like 10000"),
+            Some(0) => Duration::from_secs(3600),
+            Some(milliseconds) => Duration::from_millis(milliseconds.into()),
         }
     }
 
-    fn check_compression(&self) -> Result<()> {
-        if let Some((variable, text)) = self.option("COMPRESSION") {
-            ensure!(
-                matches!(&*text.to_lowercase(), "gzip" | "none"),
-                "{variable} is {text:?}: use gzip or none"
-            );
-        }
-        Ok(())
-    }
-
-    /// Headers hold secrets, so no error repeats them.
-    fn check_headers(&self) -> Result<()> {
+    /// The exporter reads the headers itself, and leaves out those that it can't send. They hold
+    /// secrets, so no warning repeats them.
+    fn check_headers(&self) {
         let Some((variable, text)) = self.option("HEADERS") else {
-            return Ok(());
+            return;
         };
-        let headers = pairs(&text).with_context(|| format!("{variable} is wrong"))?;
-        for (place, (name, value)) in (1..).zip(headers) {
-            ensure!(
-                HeaderName::try_from(name).is_ok() && HeaderValue::try_from(value).is_ok(),
-                "{variable} is wrong: entry {place} has a character that a header can't hold"
-            );
+        for (place, pair) in (1..).zip(pairs(&text)) {
+            let fault = match pair {
+                None => "is ignored: write key=value",
+                Some((name, _)) if name.starts_with(['"', '\'']) => {
+                    "is ignored: leave out the quotes"
+                }
+                Some((name, value))
+                    if HeaderName::try_from(&name).is_err()
+                        || HeaderValue::try_from(&value).is_err() =>
+                {
+                    "is ignored: it has a character that a header can't hold"
+                }
+                Some((_, value)) if bare(&value) != value.trim() => "is sent with its quotes",
+                Some(_) => continue,
+            };
+            self.warn(format!("entry {place} of {variable} {fault}"));
         }
-        Ok(())
     }
 }
 
-/// Parses `key=value,key=value`, whose values are percent-encoded.
-fn pairs(list: &str) -> Result<Vec<(String, String)>> {
+/// Parses `key=value,key=value`, whose values are percent-encoded. Any other entry is `None`.
+fn pairs(list: &str) -> impl Iterator<Item = Option<(String, String)>> {
     let entries = list.split(',').filter(|entry| !entry.trim().is_empty());
-    (1..)
-        .zip(entries)
-        .map(|(place, entry)| match entry.split_once('=') {
-            Some((key, value)) if !key.trim().is_empty() => {
-                let value = percent_decode_str(value.trim()).decode_utf8_lossy();
-                Ok((key.trim().to_owned(), value.into_owned()))
-            }
-            _ => bail!("entry {place} is not key=value"),
-        })
-        .collect()
+    entries.map(|entry| {
+        let (key, value) = entry.split_once('=')?;
+        let value = percent_decode_str(value.trim()).decode_utf8_lossy();
+        (!key.trim().is_empty()).then(|| (key.trim().to_owned(), value.into_owned()))
+    })
 }
 
 #[cfg(test)]
@@ -261,7 +317,8 @@ mod tests {
     use super::*;
 
     /// `variables` leave out `OTEL_EXPORTER_OTLP_` where they have it.
-    fn resolve(flag: Option<&str>, variables: &[(&str, &str)]) -> Result<Settings> {
+    fn resolve(flag: Option<&str>, variables: &[(&str, &str)]) -> Result<(Settings, String)> {
+        let mut ignored = Vec::new();
         let env = |name: &str| {
             let name = name.trim_start_matches("OTEL_EXPORTER_OTLP_");
             variables
@@ -269,16 +326,15 @@ mod tests {
                 .find(|(key, _)| *key == name)
                 .map(|(_, value)| (*value).to_owned())
         };
-        Settings::resolve(
-            flag.map(|url| parse_endpoint(url).unwrap()).as_ref(),
-            None,
-            &env,
-        )
+        let flag = flag.map(|url| parse_endpoint(url).unwrap());
+        let settings = Settings::resolve(flag.as_ref(), None, &env, &mut ignored)?;
+        Ok((settings, ignored.join("\n")))
     }
 
     #[track_caller]
     fn check(flag: Option<&str>, variables: &[(&str, &str)], expected: [&str; 2]) {
-        let settings = resolve(flag, variables).unwrap();
+        let (settings, ignored) = resolve(flag, variables).unwrap();
+        assert_eq!(ignored, "");
         let urls = [settings.metrics, settings.events]
             .map(|to| to.map(|to| to.url.to_string()).unwrap_or_default());
         assert_eq!(urls, expected);
@@ -323,18 +379,66 @@ mod tests {
     }
 
     #[test]
-    fn a_wrong_value_names_its_variable_and_no_secret() {
+    fn case_and_quotes_change_nothing() {
+        let read = |variables| format!("{:?}", resolve(None, variables).unwrap());
+        let clean = [
+            ("ENDPOINT", "a:1"),
+            ("INSECURE", "true"),
+            ("PROTOCOL", "http/protobuf"),
+            ("COMPRESSION", "gzip"),
+            ("TIMEOUT", "5"),
+            ("CERTIFICATE", "/ca"),
+            ("OTEL_LOGS_EXPORTER", "none"),
+            ("OTEL_RESOURCE_ATTRIBUTES", "a=b"),
+        ];
+        let typed = [
+            ("ENDPOINT", "\"a:1\""),
+            ("INSECURE", "'True'"),
+            ("PROTOCOL", "\"HTTP/PROTOBUF\""),
+            ("COMPRESSION", "\"GZIP\""),
+            ("TIMEOUT", "\"5\""),
+            ("CERTIFICATE", "\"/ca\""),
+            ("OTEL_LOGS_EXPORTER", "\"None\""),
+            ("OTEL_RESOURCE_ATTRIBUTES", "'a = \"b\"'"),
+        ];
+        assert_eq!(read(&typed), read(&clean));
+    }
+
+    #[test]
+    fn an_unknown_value_is_ignored_with_one_warning_that_has_no_secret() {
+        let usual = [("ENDPOINT", "a"), ("PROTOCOL", "http/protobuf")];
+        let (expected, _) = resolve(None, &usual).unwrap();
+        for unknown in [
+            ("METRICS_PROTOCOL", "thrift"),
+            ("TIMEOUT", "10s"),
+            ("COMPRESSION", "zstd"),
+            ("INSECURE", "yes"),
+            ("HEADERS", "Bearer secret"),
+            ("HEADERS", "a=secret%0A"),
+            ("HEADERS", "\"a=secret\""),
+            ("HEADERS", "a=\"secret\""),
+            ("OTEL_RESOURCE_ATTRIBUTES", "a=b,c"),
+            ("OTEL_METRICS_EXPORTER", "prometheus"),
+            ("OTEL_SDK_DISABLED", "1"),
+        ] {
+            let (settings, warning) = resolve(None, &[&[unknown], &usual[..]].concat()).unwrap();
+            assert_eq!(format!("{settings:?}"), format!("{expected:?}"));
+            assert!(
+                warning.contains(unknown.0)
+                    && !warning.contains("secret")
+                    && !warning.contains('\n'),
+                "{warning}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_wrong_endpoint_or_certificate_names_its_variable_and_no_secret() {
         for wrong in [
             ("ENDPOINT", "ftp://a"),
             ("ENDPOINT", "http://a:99999"),
             ("LOGS_ENDPOINT", "http://me:secret@a"),
-            ("METRICS_PROTOCOL", "http/json"),
-            ("TIMEOUT", "10s"),
-            ("COMPRESSION", "zstd"),
-            ("HEADERS", "Bearer secret"),
-            ("HEADERS", "a=secret%0A"),
             ("CLIENT_KEY", "/key.pem"),
-            ("OTEL_RESOURCE_ATTRIBUTES", "a"),
         ] {
             let error = format!(
                 "{:#}",

@@ -2,12 +2,14 @@
 
 mod dcgm;
 mod exposition;
+mod listen;
 mod page;
 mod records;
 mod samples;
 mod scrapes;
 
 pub use dcgm::DcgmNames;
+pub use listen::Listen;
 pub use records::{Access, Records};
 
 use std::cell::{Cell, RefCell};
@@ -66,12 +68,12 @@ struct State {
 impl Server {
     /// Must be called inside a `LocalSet`.
     pub async fn start(
-        address: SocketAddr,
+        address: Listen,
         interval: Duration,
         dcgm: Option<DcgmNames>,
         records: Records,
     ) -> io::Result<Server> {
-        let listener = TcpListener::bind(address).await?;
+        let listener = address.bind().await?;
         let state = Rc::new(State {
             pages: RefCell::new(Pages::new(dcgm)),
             published: Cell::new(Instant::now()),

@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::net::TcpStream;
+use std::path::Path;
+use std::process::Command;
 
 use gpuledger_tests::otlp::{Kind, Point, Protocol, Receiver};
 use gpuledger_tests::scrape::{Series, metrics, request};
-use gpuledger_tests::{Agent, Context, Node, Port, gpus, replicas, wait_for, wait_until};
+use gpuledger_tests::{Agent, Context, Node, Port, gpus, replicas, skip, wait_for, wait_until};
 use rustix::process::Signal;
 
 use super::{BUSY, busy_pod, pushing, wait_until_billed};
@@ -60,6 +62,43 @@ fn probes_pass_without_a_driver_and_other_requests_are_turned_down() {
     assert!(second.stderr().contains("--listen"), "{}", second.stderr());
     stop_under_scrapes(&agent, &port);
     assert_eq!(agent.stdout(), "");
+}
+
+#[test]
+fn a_bare_port_is_served_on_each_address_family_that_the_machine_has() {
+    let isolated = Command::new("unshare").args(["--net", "true"]).output();
+    if !isolated.is_ok_and(|it| it.status.success()) || !Path::new("/proc/net/if_inet6").exists() {
+        return skip("needs root and IPv6, for network namespaces");
+    }
+    let node = Node::new(&[]);
+    let (library, source) = (node.path("no_ipv6.so"), "tests/e2e/sinks/no_ipv6.c");
+    let mut cc = Command::new("cc");
+    cc.args(["-shared", "-fPIC", source, "-o"]).arg(&library);
+    assert!(cc.status().unwrap().success());
+    let without_ipv6 = format!("export LD_PRELOAD={}", library.display());
+    for (setup, expected) in [
+        ("true", [true, true]),
+        ("echo 1 > /proc/sys/net/ipv6/bindv6only", [true, true]),
+        ("ip address del 127.0.0.1/8 dev lo", [false, true]),
+        (
+            "echo 1 > /proc/sys/net/ipv6/conf/lo/disable_ipv6",
+            [true, false],
+        ),
+        (&without_ipv6, [true, false]),
+    ] {
+        let script = format!(r#"ip link set lo up && {setup} && exec "$@""#);
+        let launcher = ["unshare", "--net", "sh", "-c", &script, "sh"];
+        let agent = Agent::spawn(node.command_under(&launcher, &["run", "--listen", ":9400"]));
+        agent.wait_for_log("serving http");
+        let answers = |host| {
+            let ask = r#"exec 3<>/dev/tcp/$0/9400 && printf 'GET /healthz HTTP/1.0\r\n\r\n' >&3 && cat <&3"#;
+            let mut client = Command::new("nsenter");
+            client.args(["--net", "--target", &agent.pid().to_string()]);
+            let reply = client.args(["bash", "-c", ask, host]).output().unwrap();
+            reply.stdout.ends_with(b"ok\n")
+        };
+        assert_eq!(["127.0.0.1", "::1"].map(answers), expected, "{setup}");
+    }
 }
 
 #[test]

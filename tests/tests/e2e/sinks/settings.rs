@@ -166,6 +166,54 @@ fn standard_variables_alone_select_the_push_and_its_interval() {
 }
 
 #[test]
+fn an_unknown_value_or_variable_gets_one_warning_and_the_push_goes_on() {
+    for (protocol, name) in [(Protocol::Grpc, "thrift"), (Protocol::Http, "http/json")] {
+        let node = Node::new(&gpus(1));
+        let receiver = Receiver::new(protocol);
+        let unknown = [
+            ("OTEL_EXPORTER_OTLP_PROTOCOL", name),
+            ("OTEL_METRIC_EXPORT_INTERVAL", "15s"),
+            ("OTEL_EXPORTER_OTLP_TIMEOUT", "-1"),
+            ("OTEL_EXPORTER_OTLP_METRICS_COMPRESSION", "zstd"),
+            ("OTEL_EXPORTER_OTLP_HEADERS", "s3cret,x-tenant=ml"),
+            ("GPULEDGER_INTREVAL", "s3cret"),
+            ("gpuledger_linger", "1s"),
+            ("GPULEDGER_PORT", "9400"),
+        ];
+        // A pod gets these for a Service named gpuledger-metrics.
+        let of_a_service = [
+            ("GPULEDGER_METRICS_SERVICE_HOST", "192.0.2.1"),
+            ("GPULEDGER_METRICS_SERVICE_PORT", "9400"),
+            ("GPULEDGER_METRICS_SERVICE_PORT_HTTP", "9400"),
+            ("GPULEDGER_METRICS_PORT", "tcp://192.0.2.1:9400"),
+            ("GPULEDGER_METRICS_PORT_9400_TCP", "tcp://192.0.2.1:9400"),
+            ("GPULEDGER_METRICS_PORT_9400_TCP_PORT", "9400"),
+        ];
+        let mut command = node.command(&["run", "--kube-api=True", "--log-level", "INFO"]);
+        command.envs(unknown).envs(of_a_service);
+        command.env("OTEL_EXPORTER_OTLP_ENDPOINT", receiver.endpoint());
+        command.env("OTEL_EXPORTER_OTLP_COMPRESSION", "\"GZIP\"");
+        // Another command's variable is no mistake.
+        command.env("GPULEDGER_PRICE", "2.50");
+        let agent = Agent::spawn(command);
+        wait_until("a push arrives", || !receiver.points().is_empty());
+        agent.terminate();
+
+        let export = &receiver.exports()[0];
+        assert!(export.was_gzipped() && export.headers["x-tenant"] == "ml");
+        let log = agent.stderr();
+        for (variable, _) in &unknown[1..] {
+            assert_eq!(agent.logged(variable).len(), 1, "{variable}: {log}");
+        }
+        assert_eq!(agent.logged("PROTOCOL").len(), 1, "{log}");
+        assert!(log.contains("did you mean GPULEDGER_INTERVAL?"), "{log}");
+        for absent in ["s3cret", "GPULEDGER_METRICS", "GPULEDGER_PRICE"] {
+            assert!(!log.contains(absent), "{log}");
+        }
+    }
+}
+
+#[test]
 fn a_wrong_value_exits_with_its_name() {
     let node = Node::new(&gpus(1));
     let receiver = Receiver::new(Protocol::Grpc);
@@ -187,7 +235,7 @@ fn a_wrong_value_exits_with_its_name() {
         ["--listen", "9400"],
         ["--otlp-endpoint", "127.0.0.1:4317"],
         ["--otlp-protocol", "http/json"],
-        ["--tracker", "kprobe"],
+        ["--tracker", "uprobe"],
         ["--exempt", "pod=x"],
         ["--dcgm-compat", "5"],
         ["--dcgm-compat", "legacy"],
@@ -196,12 +244,15 @@ fn a_wrong_value_exits_with_its_name() {
     ] {
         check(&["run", flag, value], &[], flag);
     }
-    check(&["run"], &[("GPULEDGER_INTERVAL", "soon")], "--interval");
     for variable in [
-        ("OTEL_METRIC_EXPORT_INTERVAL", "15s"),
-        ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json"),
-        ("OTEL_EXPORTER_OTLP_TIMEOUT", "-1"),
-        ("OTEL_EXPORTER_OTLP_HEADERS", "token"),
+        ("GPULEDGER_INTERVAL", "soon"),
+        ("GPULEDGER_KUBE_API", "perhaps"),
+        ("GPULEDGER_POD_LABELS", "team"),
+        ("GPULEDGER_DCGM_COMPAT", "legacy"),
+    ] {
+        check(&["run"], &[variable], variable.0);
+    }
+    for variable in [
         ("OTEL_EXPORTER_OTLP_CERTIFICATE", "/nowhere.pem"),
         ("OTEL_EXPORTER_OTLP_METRICS_CERTIFICATE", text(&not_pem)),
     ] {
