@@ -14,6 +14,7 @@ const MAX_PID_LEVEL: u32 = 32;
 static SETTINGS: Settings = Settings {
     offsets: [0; Field::COUNT],
     upid_size: 0,
+    returns_by_stack: 0,
     pid_namespace: 0,
     open_calls: [0; 6],
 };
@@ -87,6 +88,16 @@ impl Address {
 pub fn current_task() -> Address {
     // SAFETY: the helper takes nothing, and its result is used only as a number.
     Address(unsafe { bpf_get_current_task() })
+}
+
+/// Where a function will return to, by the registers at its start.
+#[inline(always)]
+pub fn return_address(registers: Address) -> u64 {
+    let register = registers.follow(Field::RegistersReturn);
+    match setting(&SETTINGS.returns_by_stack) {
+        0 => register.0,
+        _ => register.load(),
+    }
 }
 
 /// A task's PID in the agent's namespace, or 0 if it has none there.

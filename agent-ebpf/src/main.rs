@@ -1,12 +1,13 @@
 //! The probes: they report who opens a watched character device, and when that process exits.
 //!
-//! The agent attaches `process_exit` and one of the two open probes.
+//! The agent attaches `process_exit` and the open probes of one mode.
 
 #![no_std]
 #![no_main]
 
 mod cgroups;
 mod kernel;
+mod kprobes;
 mod report;
 
 use aya_ebpf::macros::{btf_tracepoint, fexit};
@@ -61,6 +62,7 @@ fn syscall_exit(context: BtfTracePointContext) -> i32 {
 /// The exit of each thread.
 #[btf_tracepoint(function = "sched_process_exit")]
 fn process_exit(_context: BtfTracePointContext) -> i32 {
+    kprobes::forget_open();
     let signal = kernel::current_task().follow(Field::TaskSignal);
     if signal.read::<u32>(Field::SignalLive) == 0 {
         report::exit();

@@ -36,10 +36,15 @@ static COUNTS: PerCpuArray<u64> = PerCpuArray::with_max_entries(2, 0);
 #[map]
 static SCRATCH: PerCpuArray<Record> = PerCpuArray::with_max_entries(1, 0);
 
+#[inline(always)]
+pub fn is_watched(device: u32) -> bool {
+    WATCHED.get(device >> MINOR_BITS).is_some_and(|on| *on != 0)
+}
+
 /// The current process has opened this character device.
 #[inline(always)]
 pub fn open(context: &impl EbpfContext, device: u32) {
-    if WATCHED.get(device >> MINOR_BITS).is_none_or(|on| *on == 0) {
+    if !is_watched(device) {
         return;
     }
     // Each CPU logs only its first failure of a kind.
@@ -154,7 +159,7 @@ fn send<T: ?Sized>(record: &T) -> Result<(), Count> {
 
 /// Adds one, and returns this CPU's total.
 #[inline(always)]
-fn count(which: Count) -> u64 {
+pub fn count(which: Count) -> u64 {
     let Some(total) = COUNTS.get_ptr_mut(which as u32) else {
         return 0;
     };

@@ -6,6 +6,8 @@ use bytemuck::{Pod, Zeroable};
 
 /// The most processes that are tracked at once.
 pub const MAX_PROCESSES: u32 = 16_384;
+/// The most threads that kprobe mode follows through the driver's `open` at once.
+pub const MAX_OPENING: u32 = 4096;
 /// Majors of character devices are below this (the kernel's `CHRDEV_MAJOR_MAX`).
 pub const MAJORS: u32 = 512;
 /// The size of the ring buffer.
@@ -45,6 +47,8 @@ pub enum Field {
     FileFlags,
     InodeMode,
     InodeDevice,
+    InodeOperations,
+    OperationsOpen,
     CssSetLinks,
     LinkList,
     LinkCgroup,
@@ -52,6 +56,12 @@ pub enum Field {
     CgroupNode,
     NodeParent,
     NodeName,
+    /// The register with a function's first argument.
+    RegistersArgument,
+    /// The register with its result.
+    RegistersResult,
+    /// The register with its return address, or with the address of that.
+    RegistersReturn,
     RegistersSyscall,
 }
 
@@ -68,6 +78,8 @@ pub struct Settings {
     pub offsets: [u32; Field::COUNT],
     /// The size of `struct upid`.
     pub upid_size: u32,
+    /// Not 0 if [`Field::RegistersReturn`] is the stack pointer, as on x86-64.
+    pub returns_by_stack: u32,
     /// The inode of the PID namespace whose numbers are reported.
     pub pid_namespace: u32,
     /// The system calls that return a newly opened descriptor.
@@ -77,7 +89,7 @@ pub struct Settings {
 /// The indices of the `COUNTS` map.
 #[derive(Clone, Copy, Debug)]
 pub enum Count {
-    /// Events that the ring buffer had no room for.
+    /// Events that the ring buffer, or the table of opens under way, had no room for.
     Lost,
     /// Opens by a process that the table had no room for.
     Untracked,

@@ -9,11 +9,9 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
 use crate::guest::Guest;
-use crate::{cargo, shell};
+use crate::{cargo, shell, vm};
 
 const PEER: &str = "nvitop-exporter==1.7.2";
-const ORDINARY_OPENS: u32 = 20_000;
-const DEVICE_OPENS: u32 = 100;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,7 +31,7 @@ enum Row {
     Store,
     /// gpuledger report, beside DuckDB; it needs 10 GB of disk
     Report,
-    /// The cost of a system call in tracepoint mode
+    /// The cost of a system call in tracepoint mode, and in the mode that auto picks
     Syscalls,
     /// Volcano's memory tokens
     Tokens,
@@ -49,7 +47,7 @@ enum Row {
     Churn,
     /// Five minutes of steady, bursty and short loads
     Accuracy,
-    /// Ordinary file opens in fexit mode, in a guest
+    /// The probes' runs for ordinary system calls on a stock kernel, in a guest
     Opens,
 }
 
@@ -115,40 +113,19 @@ fn machine() -> Result<String> {
     ))
 }
 
-/// Has the kernel count the runs of the fexit probe, as an emulated guest is no place to time them.
-/// The opens of a character device show that the count works.
+/// What a stock kernel's modes cost a process that touches no device.
 fn ordinary_opens(agent: &Path) -> Result<bool> {
-    eprintln!("Counting the probe's runs in a guest");
+    eprintln!("Counting the probes' runs in a guest");
     let mut guest = Guest::new("bench")?;
     guest.echo = false;
-    guest.tree.binary(agent, "/usr/local/bin/gpuledger")?;
-    let script = format!(
-        r#"set -e
-echo 1 >/proc/sys/kernel/bpf_stats_enabled
-gpuledger run --tracker fexit --interval 100ms >/tmp/out 2>/out/agent.log &
-until [ -s /tmp/out ]; do kill -0 $!; sleep 0.2; done
-kill -STOP $!
-runs() {{ awk '/^run_cnt/ {{ print $2 }}' "$probe"; }}
-opens() {{ n=$1; while [ $n -gt 0 ]; do : <$2; n=$((n - 1)); done; }}
-# The link whose attach type is BPF_TRACE_FEXIT names the program.
-id=$(awk '/^prog_id/ {{ id = $2 }} /^attach_type:\t25$/ {{ print id }}' /proc/$!/fdinfo/*)
-probe=$(grep -l run_cnt $(grep -lx "prog_id:.$id" /proc/$!/fdinfo/*))
-start=$(runs)
-opens {ORDINARY_OPENS} /etc/passwd
-middle=$(runs)
-opens {DEVICE_OPENS} /dev/null
-echo $((middle - start)) $(($(runs) - middle))
-"#
-    );
-    let output = guest.run(&script, Duration::from_secs(180))?.output;
-    let counts = output.trim().split_once(' ');
-    let counts = counts.and_then(|(a, b)| a.parse::<u32>().ok().zip(b.parse::<u32>().ok()));
-    let (ordinary, device) = counts.with_context(|| format!("the guest printed: {output}"))?;
-    ensure!(device >= DEVICE_OPENS, "the kernel counted no runs");
-    let verdict = if ordinary == 0 { "yes" } else { "**no**" };
+    guest.tree.binary(agent, "/tests/gpuledger")?;
+    guest.tree.write("/tests/runs.sh", vm::COUNT_RUNS)?;
+    let outcome = guest.run("/tests/runs.sh fexit 20000", Duration::from_secs(600))?;
+    let (result, is_met) = (outcome.output.trim(), outcome.status == 0);
+    let verdict = if is_met { "yes" } else { "**no**" };
     println!(
-        "| Ordinary file opens in `fexit` mode | The probe ran {ordinary} times in {ORDINARY_OPENS} \
-         opens | Nothing | {verdict} |"
+        "| Ordinary system calls on a stock kernel | {} | No run under `auto` or `kprobe` | {verdict} |",
+        result.replace('\n', "; ")
     );
-    Ok(ordinary == 0)
+    Ok(is_met)
 }

@@ -1,7 +1,7 @@
 //! Builds parts of the workspace, and says where they are.
 
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -13,17 +13,64 @@ pub struct Built(Vec<Value>);
 
 /// `cargo build --workspace`, with these further arguments.
 pub fn build(args: &[&str]) -> Result<Built> {
-    run(&[&["--workspace"], args].concat())
+    run(shell::cargo(), &[&["--workspace"], args].concat())
+}
+
+/// The same for arm64, with Debian's cross compiler.
+pub fn build_for_arm64(args: &[&str]) -> Result<Built> {
+    const TARGET: &str = "aarch64-unknown-linux-gnu";
+    let linker = shell::find("aarch64-linux-gnu-gcc");
+    linker.context(
+        "install Debian's gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and qemu-system-arm",
+    )?;
+    let mut cargo = shell::cargo();
+    cargo.env("CARGO_TARGET_DIR", shell::target().join("arm64"));
+    cargo.env("CARGO_INCREMENTAL", "0");
+    cargo.env(
+        "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER",
+        "aarch64-linux-gnu-gcc",
+    );
+    let mut args = [&["--workspace", "--target", TARGET], args].concat();
+    // Without `rustup target add`, the standard library is built from its source.
+    if !sysroot()?.join("lib/rustlib").join(TARGET).exists() {
+        allow_build_std(&mut cargo)?;
+        args.push("-Zbuild-std=std,test");
+    }
+    run(cargo, &args)
+}
+
+/// Lets stable Rust take `-Zbuild-std`. The library's source is the one that `.ci/install` unpacks,
+/// unless rustup has put it in the sysroot.
+pub fn allow_build_std(cargo: &mut Command) -> Result<()> {
+    const LIBRARY: &str = "lib/rustlib/src/rust/library";
+    cargo.env("RUSTC_BOOTSTRAP", "1");
+    if !sysroot()?.join(LIBRARY).exists() {
+        let library = shell::tools().join("rust-src").join(LIBRARY);
+        ensure!(
+            library.exists(),
+            "this build needs the source of `core`: run `rustup component add rust-src`"
+        );
+        cargo.env("__CARGO_TESTS_ONLY_SRC_ROOT", library);
+    }
+    Ok(())
+}
+
+pub fn sysroot() -> Result<PathBuf> {
+    let rustc = std::env::var_os("RUSTC").unwrap_or_else(|| "rustc".into());
+    let sysroot = shell::output(Command::new(rustc).args(["--print", "sysroot"]))?;
+    Ok(sysroot.trim().into())
 }
 
 /// Builds only these packages, and so with only the features that they ask for.
 pub fn build_packages(packages: &[&str], args: &[&str]) -> Result<Built> {
     let packages = packages.iter().flat_map(|name| ["--package", name]);
-    run(&packages.chain(args.iter().copied()).collect::<Vec<_>>())
+    run(
+        shell::cargo(),
+        &packages.chain(args.iter().copied()).collect::<Vec<_>>(),
+    )
 }
 
-fn run(args: &[&str]) -> Result<Built> {
-    let mut cargo = shell::cargo();
+fn run(mut cargo: Command, args: &[&str]) -> Result<Built> {
     cargo.args(["build", "--message-format=json-render-diagnostics"]);
     cargo.args(args).stderr(Stdio::inherit());
     let output = cargo.output().context("can't run cargo")?;

@@ -1,8 +1,8 @@
 //! Builds the probes into the object that the agent embeds.
 
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
@@ -68,27 +68,8 @@ fn cargo(subcommand: &str) -> Result<Command> {
         .arg("-Zbuild-std=core")
         .env("CARGO_TARGET_DIR", target_folder())
         .env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", linker)
-        .env("CARGO_ENCODED_RUSTFLAGS", flags)
-        // Lets stable Rust build `core` for a target that has no prebuilt one.
-        .env("RUSTC_BOOTSTRAP", "1");
-    if let Some(library) = core_outside_sysroot()? {
-        cargo.env("__CARGO_TESTS_ONLY_SRC_ROOT", library);
-    }
+        .env("CARGO_ENCODED_RUSTFLAGS", flags);
+    // The target has no prebuilt `core`.
+    crate::cargo::allow_build_std(&mut cargo)?;
     Ok(cargo)
-}
-
-/// The source of `core` that `.ci/install` unpacks, unless rustup has put it in the sysroot.
-fn core_outside_sysroot() -> Result<Option<PathBuf>> {
-    const LIBRARY: &str = "lib/rustlib/src/rust/library";
-    let rustc = env::var_os("RUSTC").unwrap_or_else(|| "rustc".into());
-    let sysroot = shell::output(Command::new(rustc).args(["--print", "sysroot"]))?;
-    if Path::new(sysroot.trim()).join(LIBRARY).exists() {
-        return Ok(None);
-    }
-    let library = shell::tools().join("rust-src").join(LIBRARY);
-    ensure!(
-        library.exists(),
-        "building the probes needs the source of `core`: run `rustup component add rust-src`"
-    );
-    Ok(Some(library))
 }

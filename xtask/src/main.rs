@@ -7,7 +7,9 @@ mod demo;
 mod ebpf;
 mod gpu_check;
 mod guest;
+mod image;
 mod shell;
+mod systemd;
 mod test;
 mod vm;
 
@@ -29,6 +31,10 @@ enum Task {
     Cluster(cluster::Args),
     /// Run the tracker's tests on a stock kernel under QEMU
     Vm(vm::Args),
+    /// Build deploy/Dockerfile with buildah, on a base made from this machine's files; needs root
+    Image,
+    /// Test the systemd unit under a real systemd, in a guest
+    Systemd,
     /// Measure the release agent's cost and accuracy; needs root
     Bench(bench::Args),
     /// Run a shell script in a guest with a stock kernel
@@ -45,6 +51,8 @@ fn main() -> anyhow::Result<()> {
         Task::GpuCheck(args) => gpu_check::run(args),
         Task::Cluster(args) => cluster::run(args),
         Task::Vm(args) => vm::run(args),
+        Task::Image => image::run(),
+        Task::Systemd => systemd::run(),
         Task::Bench(args) => bench::run(args),
         Task::Guest(args) => guest::script::run(args),
         Task::GuestDevices(args) => guest::devices::run(args),

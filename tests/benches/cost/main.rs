@@ -71,9 +71,11 @@ fn main() -> ExitCode {
     if wants("report") {
         print(report::measure());
     }
+    if wants("syscalls") {
+        print(syscalls::measure());
+    }
     for (name, measure) in [
-        ("syscalls", syscalls::measure as fn() -> Row),
-        ("tokens", tokens::measure),
+        ("tokens", tokens::measure as fn() -> Row),
         ("ps", ps::measure),
         ("cap", cap::measure),
         ("outage", churn::through_outage),

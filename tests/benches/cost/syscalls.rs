@@ -1,4 +1,4 @@
-//! What tracepoint mode adds to a system call that has nothing to do with GPUs.
+//! What the tracker adds to a system call that has nothing to do with GPUs.
 
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
@@ -6,7 +6,11 @@ use gpuledger_tests::Holder;
 
 use crate::Row;
 
-pub fn measure() -> Row {
+/// Two measurements of the same call differ by this fraction.
+const NOISE: f64 = 0.03;
+
+/// A row for tracepoint mode, and one for the mode that `auto` picks if that is another.
+pub fn measure() -> Vec<Row> {
     eprintln!("Measuring system calls");
     let node = crate::node(1, 200);
     let caller = Holder::start(&node.spawn("caller", "/bench.slice"));
@@ -16,7 +20,9 @@ pub fn measure() -> Row {
         let rounds = (0..60).map(|n| round(n).expect("it answers with a number"));
         rounds.fold(f64::INFINITY, f64::min)
     };
-    let [mut without, mut empty, mut with] = [f64::INFINITY; 3];
+    let picked = node.run(&["--tracker", "auto"]).after(1).agent["tracker"].clone();
+    let has_better = picked != "tracepoint";
+    let [mut without, mut empty, mut with, mut best] = [f64::INFINITY; 4];
     for _ in 0..8 {
         without = without.min(nanoseconds());
         let link = attach_empty_program();
@@ -25,16 +31,28 @@ pub fn measure() -> Row {
         let agent = node.run(&["--tracker", "tracepoint"]);
         with = with.min(nanoseconds());
         agent.terminate();
+        if has_better {
+            let agent = node.run(&["--tracker", "auto"]);
+            best = best.min(nanoseconds());
+            agent.terminate();
+        }
     }
     let (added, floor) = (with - without, empty - without);
-    Row {
+    let mut rows = vec![Row {
         measure: "An unrelated system call in `tracepoint` mode",
         result: format!(
             "{added:.0} ns more on a `getppid` of {without:.0} ns; an empty program adds {floor:.0} ns"
         ),
         target: "50 ns",
         is_met: added <= 50.0,
-    }
+    }];
+    rows.extend(has_better.then(|| Row {
+        measure: "An unrelated system call in the mode that `auto` picks",
+        result: format!("{:.0} ns more, in mode {picked}", best - without),
+        target: "Nothing, within 3% of the call",
+        is_met: best <= without * (1.0 + NOISE),
+    }));
+    rows
 }
 
 /// A program on `sys_exit` that only returns: the kernel's own cost, below which no probe there can go.

@@ -108,6 +108,8 @@ fn a_named_tracker_mode_that_cannot_attach_is_an_error() {
     };
     let best = if attaches("fexit") {
         "fexit"
+    } else if std::path::Path::new("/sys/bus/event_source/devices/kprobe").exists() {
+        "kprobe"
     } else {
         "tracepoint"
     };

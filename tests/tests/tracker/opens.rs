@@ -2,6 +2,8 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::thread;
 use std::time::Duration;
 
 use gpuledger::model::{DeviceNode, DeviceNumber, Minor, ProcessReport};
@@ -11,12 +13,13 @@ use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
 use crate::watch::Setting;
 
 crate::in_modes! {
-    holders_old_and_new_are_followed_to_their_exits: fexit tracepoint procfs;
-    only_an_open_that_gives_access_counts: fexit tracepoint procfs;
-    a_process_ends_with_its_last_thread: fexit tracepoint procfs;
-    a_tight_loop_is_one_open: fexit tracepoint;
-    a_rescan_repairs_what_an_overflow_lost: fexit tracepoint;
-    a_vfio_node_is_followed_from_hand_to_hand: fexit tracepoint procfs;
+    holders_old_and_new_are_followed_to_their_exits: fexit kprobe tracepoint procfs;
+    only_an_open_that_gives_access_counts: fexit kprobe tracepoint procfs;
+    a_crowd_asleep_in_the_driver_is_told_apart: fexit kprobe tracepoint;
+    a_process_ends_with_its_last_thread: fexit kprobe tracepoint procfs;
+    a_tight_loop_is_one_open: fexit kprobe tracepoint;
+    a_rescan_repairs_what_an_overflow_lost: fexit kprobe tracepoint;
+    a_vfio_node_is_followed_from_hand_to_hand: fexit kprobe tracepoint procfs;
 }
 
 fn holder(setting: &Setting) -> Holder {
@@ -70,6 +73,8 @@ fn only_an_open_that_gives_access_counts(setting: &Setting) {
     let absent = makedev(rustix::fs::major(number), 200);
     let absent = make("absent", FileType::CharacterDevice, absent);
     assert_ne!(bystander.ask(&format!("open {}", absent.display())), "ok");
+    // The success of its next open, of another driver's node, must not be taken for that one's.
+    bystander.tell("open", Path::new("/dev/ptmx"));
 
     witness.tell("open", &setting.device);
     watch.until_open(witness.pid(), setting.gpu);
@@ -77,6 +82,32 @@ fn only_an_open_that_gives_access_counts(setting: &Setting) {
     for node in [setting.gpu, absent] {
         assert_eq!(watch.opens(bystander.pid(), node), 0, "{node:?}");
     }
+}
+
+/// More tasks than a kretprobe has room for on the guest's two processors.
+fn a_crowd_asleep_in_the_driver_is_told_apart(setting: &Setting) {
+    // The guest's node wakes its openers once there are this many, and refuses half.
+    let (crowd, gpu) = (24, DeviceNode::Gpu(Minor(100)));
+    if !Path::new("/dev/crowded").exists() {
+        return skip_impossible("needs a driver whose open sleeps, as `cargo xtask vm` has");
+    }
+    let mut watch = setting.watch();
+    let parent = setting.node.spawn("parent", "/system.slice/test.service");
+    let holders: Vec<_> = (0..crowd).map(|_| Holder::start(&parent)).collect();
+    let got_in: Vec<_> = thread::scope(|scope| {
+        let open = |holder: &Holder| holder.ask("open /dev/crowded") == "ok";
+        let openers = holders.iter().map(|it| scope.spawn(move || open(it)));
+        let openers: Vec<_> = openers.collect();
+        openers.into_iter().map(|it| it.join().unwrap()).collect()
+    });
+    assert!(got_in.contains(&true) && got_in.contains(&false));
+    // Once they have gone, no scan can make up for an open that the probes missed.
+    let pids: Vec<_> = holders.iter().map(Holder::pid).collect();
+    holders.into_iter().for_each(Holder::exit);
+    watch.drain();
+    let reported: Vec<_> = pids.iter().map(|pid| watch.opens(*pid, gpu) > 0).collect();
+    assert_eq!(reported, got_in);
+    assert_eq!(watch.tracker.events_lost(), 0);
 }
 
 fn a_process_ends_with_its_last_thread(setting: &Setting) {

@@ -1,10 +1,10 @@
 //! A tracker in this process, and what it has reported.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use gpuledger::model::{Cgroup, DeviceNode, Minor, ProcessId, ProcessReport, TrackerMode};
-use gpuledger::sources::tracker::{Settings, Tracker};
+use gpuledger::sources::tracker::{Settings, Tracker, check};
 use gpuledger_tests::{Node, PATIENCE, gpus, skip_impossible, write};
 use rustix::mount::{MountPropagationFlags, mount_bind, mount_change};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
@@ -33,6 +33,7 @@ impl Setting {
         let node = Node::real(&gpus(1))?;
         let modes = [
             TrackerMode::Fexit,
+            TrackerMode::Kprobe,
             TrackerMode::Tracepoint,
             TrackerMode::Procfs,
         ];
@@ -47,9 +48,7 @@ impl Setting {
             },
             node,
         };
-        if mode == "fexit"
-            && let Some(why) = fexit_refusal(&setting.settings)
-        {
+        if let Some(why) = refusal(&setting.settings) {
             skip_impossible(why);
             return None;
         }
@@ -80,15 +79,22 @@ impl Setting {
     }
 }
 
-/// Some kernels forbid fexit by policy. Any other failure is left to fail the test.
-fn fexit_refusal(settings: &Settings) -> Option<&'static str> {
-    static REFUSAL: std::sync::OnceLock<Option<String>> = std::sync::OnceLock::new();
-    let refusal = REFUSAL.get_or_init(|| {
-        let error =
-            gpuledger::sources::tracker::check(settings.clone(), TrackerMode::Fexit).err()?;
-        Some(error.to_string()).filter(|why| !why.contains("verifier"))
-    });
-    refusal.as_deref()
+/// Some kernels forbid fexit by policy, and some have no kprobes. Any other failure is left to fail the test.
+fn refusal(settings: &Settings) -> Option<&'static str> {
+    static FEXIT: std::sync::OnceLock<Option<String>> = std::sync::OnceLock::new();
+    match settings.mode? {
+        TrackerMode::Fexit => {
+            let refusal = FEXIT.get_or_init(|| {
+                let error = check(settings.clone(), TrackerMode::Fexit).err()?;
+                Some(error.to_string()).filter(|why| !why.contains("verifier"))
+            });
+            refusal.as_deref()
+        }
+        TrackerMode::Kprobe if !Path::new("/sys/bus/event_source/devices/kprobe").exists() => {
+            Some("needs a kernel with kprobes")
+        }
+        _ => None,
+    }
 }
 
 /// Gives this thread, and those that it starts, mounts that no other sees.

@@ -5,13 +5,14 @@
 mod image;
 mod power_cut;
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
 use crate::cargo::{self, Built};
-use crate::guest::{Guest, Tree};
+use crate::guest::{Architecture, Guest, Tree};
 use crate::shell::{self, output};
 
 pub const PROGRAMS: &[&str] = &[
@@ -45,9 +46,18 @@ pub struct Args {
     /// Only the checks in this file of tests/cluster/checks, such as `store`, and those that they need
     #[arg(long, value_name = "NAME", conflicts_with_all = ["full", "power_cuts"])]
     only: Option<String>,
+    /// Run the agent from this archive, which `cargo xtask image` made [default: a new one with --full]
+    #[arg(long, value_name = "FILE", conflicts_with = "power_cuts")]
+    image: Option<PathBuf>,
+    /// Run an image of the debug build, as without --full; it needs neither buildah nor a release build
+    #[arg(long, requires = "full", conflicts_with = "image")]
+    debug_image: bool,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(mut args: Args) -> Result<()> {
+    if args.full && !args.debug_image && args.image.is_none() {
+        args.image = Some(crate::image::build()?);
+    }
     // With a test among the targets, the features are those of `cargo test`, and little is rebuilt.
     let built = cargo::build(&["--lib", "--bins", "--test", "e2e"])?;
     if !args.power_cuts {
@@ -81,7 +91,7 @@ fn run_checks(built: &Built, args: &Args) -> Result<()> {
                 .arg(tree.root().join(&path[1..])),
         )?;
     }
-    stage_images(tree, built)?;
+    stage_images(tree, built, args.image.as_deref())?;
     let (flag, minutes) = match (&args.only, args.full) {
         (Some(file), _) => (format!("--only {file}"), 60),
         (None, true) => ("--full".into(), 60),
@@ -117,28 +127,21 @@ fn stage_released_chart(guest: &Tree) -> Result<()> {
 }
 
 /// No registry is in reach of the guest, so both images are put together from local files.
-fn stage_images(guest: &Tree, built: &Built) -> Result<()> {
+fn stage_images(guest: &Tree, built: &Built, agent: Option<&Path>) -> Result<()> {
     let scratch = tempfile::tempdir_in(shell::target())?;
     let images = guest.root().join("images");
     guest.folder("/images")?;
 
-    let agent = scratch.path().join("agent");
-    let deploy = shell::workspace().join("deploy");
-    output(
-        Command::new(deploy.join("rootfs.sh"))
-            .arg(built.file("gpuledger")?)
-            .arg(&agent),
-    )?;
-    output(Command::new("strip").arg(agent.join("usr/bin/gpuledger")))?;
-    let config = image::config_of(&deploy.join("Dockerfile"))?;
-    image::pack(
-        &agent,
-        "guest.test/gpuledger:test",
-        config,
-        &images.join("agent.tar"),
-    )?;
+    match agent {
+        Some(archive) => guest.copy(archive, "/images/agent.tar")?,
+        None => pack_agent(
+            built,
+            &scratch.path().join("agent"),
+            &images.join("agent.tar"),
+        )?,
+    }
 
-    let workload = Tree::new(scratch.path().join("workload"))?;
+    let workload = Tree::new(scratch.path().join("workload"), Architecture::Amd64)?;
     workload.busybox()?;
     workload.binary(&built.file("nvml-simctl")?, "/usr/bin/nvml-simctl")?;
     // With its default command it also serves as the pods' sandbox.
@@ -149,4 +152,14 @@ fn stage_images(guest: &Tree, built: &Built) -> Result<()> {
         config,
         &images.join("workload.tar"),
     )
+}
+
+/// The Dockerfile's files and command, around the debug build.
+fn pack_agent(built: &Built, root: &Path, archive: &Path) -> Result<()> {
+    let deploy = shell::workspace().join("deploy");
+    let mut lay_out = Command::new(deploy.join("rootfs.sh"));
+    output(lay_out.arg(built.file("gpuledger")?).arg(root))?;
+    output(Command::new("strip").arg(root.join("usr/bin/gpuledger")))?;
+    let config = image::config_of(&deploy.join("Dockerfile"))?;
+    image::pack(root, crate::image::NAME, config, archive)
 }

@@ -12,6 +12,10 @@ use rustix::io::Errno;
 
 const MAJOR: u32 = 195;
 const CONTROL_MINOR: u32 = 255;
+/// This GPU's node keeps its openers asleep until there are `CROWD`, and then refuses every other one.
+/// `tests/tests/tracker/opens.rs` has both numbers too.
+const CROWDED_MINOR: u32 = 100;
+const CROWD: usize = 24;
 
 const FUSE_OPEN: u32 = 14;
 const FUSE_RELEASE: u32 = 18;
@@ -25,11 +29,12 @@ pub struct Args {
     gpus: u8,
 }
 
-/// Serves `/dev/nvidiactl` and each GPU's node, until one of them fails.
+/// Serves `/dev/nvidiactl`, `/dev/crowded` and each GPU's node, until one of them fails.
 pub fn run(args: Args) -> Result<()> {
     let (failed, failure) = mpsc::channel();
     let gpus = (0..u32::from(args.gpus)).map(|minor| (format!("nvidia{minor}"), minor));
-    for (name, minor) in gpus.chain([("nvidiactl".to_owned(), CONTROL_MINOR)]) {
+    let others = [("nvidiactl", CONTROL_MINOR), ("crowded", CROWDED_MINOR)];
+    for (name, minor) in gpus.chain(others.map(|(name, minor)| (name.to_owned(), minor))) {
         let failed = failed.clone();
         thread::spawn(move || {
             failed.send(serve(&name, minor).with_context(|| format!("can't serve /dev/{name}")))
@@ -44,6 +49,7 @@ fn serve(name: &str, minor: u32) -> Result<()> {
         .write(true)
         .open("/dev/cuse")?;
     let mut request = vec![0; 64 << 10];
+    let mut asleep = Vec::new();
     loop {
         match cuse.read(&mut request) {
             Err(error) if error.kind() == ErrorKind::Interrupted => continue,
@@ -67,6 +73,15 @@ fn serve(name: &str, minor: u32) -> Result<()> {
                 let mut body = words.map(u32::to_ne_bytes).concat();
                 body.extend(format!("DEVNAME={name}\0").bytes());
                 reply(&mut cuse, unique, 0, &body)?;
+            }
+            FUSE_OPEN if minor == CROWDED_MINOR => {
+                asleep.push(unique.to_vec());
+                if asleep.len() == CROWD {
+                    for pair in std::mem::take(&mut asleep).chunks(2) {
+                        reply(&mut cuse, &pair[0], 0, &[0; 16])?;
+                        reply(&mut cuse, &pair[1], -Errno::IO.raw_os_error(), &[])?;
+                    }
+                }
             }
             FUSE_OPEN => reply(&mut cuse, unique, 0, &[0; 16])?,
             FUSE_RELEASE => reply(&mut cuse, unique, 0, &[])?,

@@ -4,6 +4,15 @@ export PATH=/usr/local/bin:/usr/bin HOME=/root
 trap 'poweroff -f' EXIT
 set -e
 
+run_script() {
+    status=0
+    sh /script </dev/null >>/out/output.log 2>&1 || status=$?
+    echo $status >/out/status
+    exit
+}
+# As systemd's script.service.
+[ "$1" != script ] || run_script
+
 mkdir -p /proc /sys /dev /run /tmp /out /root /etc /var/log
 chmod 1777 /tmp
 ln -s ../run /var/run
@@ -34,7 +43,7 @@ hostname guest
 ip link set lo up
 
 xtask guest-devices "$GPUS" >/out/devices.log 2>&1 &
-for node in nvidiactl $(seq 0 $((GPUS - 1)) | sed s/^/nvidia/); do
+for node in nvidiactl crowded $(seq 0 $((GPUS - 1)) | sed s/^/nvidia/); do
     until [ -c "/dev/$node" ]; do
         kill -0 $!
         sleep 0.1
@@ -45,6 +54,5 @@ done
 # The host enforces the limit. This is for when the host's process was killed.
 (sleep $((LIMIT + 60)) && poweroff -f) &
 
-status=0
-sh /script </dev/null >>/out/output.log 2>&1 || status=$?
-echo $status >/out/status
+[ ! -x /usr/lib/systemd/systemd ] || exec /usr/lib/systemd/systemd --unit=script.service
+run_script

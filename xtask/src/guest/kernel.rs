@@ -6,8 +6,8 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 
-use super::Tree;
-use crate::shell::{self, find, output};
+use super::{Architecture, Tree};
+use crate::shell::{find, output};
 
 const MODULES: &[&str] = &[
     "virtio_pci",
@@ -34,31 +34,23 @@ exec switch_root /root /init
 "#;
 
 pub struct Kernel {
+    architecture: Architecture,
     root: PathBuf,
     release: String,
 }
 
 impl Kernel {
     /// Debian's current kernel, or the package that `GPULEDGER_GUEST_KERNEL` names.
-    pub fn fetch() -> Result<Self> {
-        let wanted = env::var("GPULEDGER_GUEST_KERNEL").unwrap_or("linux-image-amd64".into());
-        let kernels = shell::tools().join("kernels");
-        let root = kernels.join(&wanted);
-        if !root.exists() {
-            fs::create_dir_all(&kernels)?;
-            let scratch = tempfile::tempdir_in(&kernels)?;
-            unpack(&wanted, scratch.path()).with_context(|| {
-                format!("can't get the kernel {wanted}; it needs Debian and `apt-get update`")
-            })?;
-            // If another run got there first, its copy serves.
-            if let Err(error) = fs::rename(scratch.path().join("root"), &root)
-                && !root.exists()
-            {
-                return Err(error.into());
-            }
-        }
+    pub fn fetch(architecture: Architecture) -> Result<Self> {
+        let current = format!("linux-image-{}", architecture.name());
+        let wanted = env::var("GPULEDGER_GUEST_KERNEL").unwrap_or(current);
+        let root = architecture.package("kernels", &wanted, index_modules)?;
         let release = release(&root)?;
-        Ok(Self { root, release })
+        Ok(Self {
+            architecture,
+            root,
+            release,
+        })
     }
 
     pub fn image(&self) -> PathBuf {
@@ -67,7 +59,7 @@ impl Kernel {
 
     /// Writes, in `folder`, an initramfs that loads the modules and switches to `/dev/vda`.
     pub fn initramfs(&self, folder: &Path) -> Result<PathBuf> {
-        let tree = Tree::new(folder.join("initramfs"))?;
+        let tree = Tree::new(folder.join("initramfs"), self.architecture)?;
         tree.busybox()?;
         tree.folder("/dev")?;
         tree.folder("/root")?;
@@ -100,34 +92,15 @@ impl Kernel {
     }
 }
 
-fn unpack(wanted: &str, scratch: &Path) -> Result<()> {
-    eprintln!("Downloading {wanted}");
-    let depends = output(Command::new("apt-cache").args(["depends", wanted]))?;
-    let package = depends
-        .lines()
-        .filter_map(|line| line.trim().strip_prefix("Depends: "))
-        .find(|name| name.starts_with("linux-image-"))
-        .unwrap_or(wanted);
-    output(
-        Command::new("apt-get")
-            .args(["download", package])
-            .current_dir(scratch),
-    )?;
-    let archive = fs::read_dir(scratch)?.next().context("no package came")??;
-    let root = scratch.join("root");
-    output(
-        Command::new("dpkg-deb")
-            .arg("-x")
-            .args([&archive.path(), &root]),
-    )?;
+fn index_modules(root: &Path) -> Result<()> {
     if !root.join("lib").exists() {
         std::os::unix::fs::symlink("usr/lib", root.join("lib"))?;
     }
-    let release = release(&root)?;
+    let release = release(root)?;
     output(
         Command::new(find("depmod")?)
             .arg("-b")
-            .arg(&root)
+            .arg(root)
             .arg(release),
     )?;
     Ok(())

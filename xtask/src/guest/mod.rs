@@ -1,5 +1,6 @@
 //! A throwaway virtual machine with a stock kernel, NVIDIA's device numbers and no network.
 
+mod architecture;
 pub mod devices;
 mod kernel;
 pub mod script;
@@ -15,6 +16,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::NamedTempFile;
 
+pub use self::architecture::Architecture;
 use self::kernel::Kernel;
 pub use self::tree::Tree;
 use crate::shell::{self, find, output};
@@ -37,6 +39,7 @@ pub struct Guest {
     pub memory_mib: u32,
     /// Whether the script's output is also printed as it comes.
     pub echo: bool,
+    architecture: Architecture,
     lasting_disk: Option<NamedTempFile>,
     folder: PathBuf,
 }
@@ -53,11 +56,16 @@ pub struct Outcome {
 impl Guest {
     /// Stages a guest in `target/guest/<name>`.
     pub fn new(name: &str) -> Result<Self> {
-        let folder = shell::target().join("guest").join(name);
-        let tree = Tree::new(folder.join("root"))?;
-        tree.busybox()?;
         // A build may have replaced this program's file since it started.
-        fs::copy("/proc/self/exe", folder.join("xtask"))?;
+        Self::of(Architecture::Amd64, name, Path::new("/proc/self/exe"))
+    }
+
+    /// The same for any architecture, given this program as built for it.
+    pub fn of(architecture: Architecture, name: &str, xtask: &Path) -> Result<Self> {
+        let folder = shell::target().join("guest").join(name);
+        let tree = Tree::new(folder.join("root"), architecture)?;
+        tree.busybox()?;
+        fs::copy(xtask, folder.join("xtask"))?;
         tree.binary(&folder.join("xtask"), "/usr/local/bin/xtask")?;
         tree.write("/init", include_str!("init.sh"))?;
         tree.write("/etc/passwd", "root:x:0:0::/root:/bin/sh\n")?;
@@ -69,6 +77,7 @@ impl Guest {
             gpus: 2,
             memory_mib: 1024,
             echo: true,
+            architecture,
             lasting_disk: None,
             folder,
         })
@@ -116,7 +125,7 @@ impl Guest {
 
     /// Runs the guest until it stops or `is_done`. False at the limit.
     fn boot(&self, script: &str, limit: Duration, is_done: impl Fn() -> bool) -> Result<bool> {
-        let kernel = Kernel::fetch()?;
+        let kernel = Kernel::fetch(self.architecture)?;
         let initramfs = kernel.initramfs(&self.folder)?;
         self.tree.write("/script", script)?;
         let disk = NamedTempFile::new_in(&self.folder)?;
@@ -141,7 +150,7 @@ impl Guest {
         };
         let log = out.join("output.log");
         let mut accelerated = None;
-        if kvm_is_offered() {
+        if self.architecture == Architecture::Amd64 && kvm_is_offered() {
             let mut qemu = boot("kvm")?;
             qemu.wait_until(KVM_BOOT_LIMIT, || Ok(log.exists()))?;
             accelerated = log.exists().then_some(qemu);
@@ -168,21 +177,17 @@ impl Guest {
         };
         // An emulated processor is slow, and on a busy host its timers miss the kernel's checks.
         let kernel_arguments = format!(
-            "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check tsc=reliable \
+            "console={} quiet panic=-1 mitigations=off no_timer_check tsc=reliable \
              nowatchdog CGROUPS={cgroups} GPUS={} LIMIT={}",
+            self.architecture.console(),
             self.gpus,
             limit.as_secs()
         );
-        let cpu = if accelerator == "kvm" {
-            "host"
-        } else {
-            "Nehalem"
-        };
-        let mut qemu = Command::new(find("qemu-system-x86_64")?);
+        let mut qemu = self.architecture.qemu(accelerator)?;
         qemu.current_dir(&self.folder)
             .args(["-nodefaults", "-no-reboot", "-display", "none"])
-            .args(["-nic", "none", "-smp", "2", "-cpu", cpu])
-            .args(["-accel", accelerator, "-m", &self.memory_mib.to_string()])
+            .args(["-nic", "none", "-smp", "2"])
+            .args(["-m", &self.memory_mib.to_string()])
             .args([
                 "-append",
                 &kernel_arguments,

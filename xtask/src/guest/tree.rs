@@ -8,18 +8,20 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 
+use super::architecture::{ARM64_LIBRARIES, Architecture};
 use crate::shell;
 
 /// Paths inside the tree are written as the guest sees them, like `/etc/hosts`.
 pub struct Tree {
     root: PathBuf,
+    architecture: Architecture,
 }
 
 impl Tree {
     /// Makes an empty tree at `root`, in place of whatever was there.
-    pub fn new(root: PathBuf) -> Result<Self> {
+    pub fn new(root: PathBuf, architecture: Architecture) -> Result<Self> {
         super::fresh_folder(&root)?;
-        let tree = Self { root };
+        let tree = Self { root, architecture };
         for name in ["bin", "sbin", "lib", "lib64"] {
             tree.folder(&format!("/usr/{name}"))?;
             tree.link(&format!("usr/{name}"), &format!("/{name}"))?;
@@ -64,6 +66,21 @@ impl Tree {
     /// Copies a program or a shared library, and the libraries that it needs.
     pub fn binary(&self, source: &Path, path: &str) -> Result<()> {
         self.copy(source, path)?;
+        if self.architecture == Architecture::Arm64 {
+            // ldd can't read another architecture's programs. Ours need only these.
+            for name in [
+                "ld-linux-aarch64.so.1",
+                "libc.so.6",
+                "libgcc_s.so.1",
+                "libm.so.6",
+            ] {
+                self.copy(
+                    &Path::new(ARM64_LIBRARIES).join(name),
+                    &format!("/usr/lib/{name}"),
+                )?;
+            }
+            return Ok(());
+        }
         // ldd fails on a static program, and then lists nothing.
         let listing = Command::new(shell::find("ldd")?).arg(source).output()?;
         for line in String::from_utf8_lossy(&listing.stdout).lines() {
@@ -90,6 +107,7 @@ impl Tree {
         for command in shell::output(Command::new(&busybox).arg("--list"))?.lines() {
             self.link("busybox", &format!("/usr/bin/{command}"))?;
         }
+        let busybox = self.architecture.program("busybox", "busybox-static")?;
         self.binary(&busybox, "/usr/bin/busybox")
     }
 

@@ -9,7 +9,7 @@ use super::choice::{attach_only, hidden_message};
 use super::namespace::{PidNamespace, Reach};
 use super::probes;
 use super::settings::Settings;
-use crate::model::TrackerMode::{self, Fexit, Procfs};
+use crate::model::TrackerMode::{self, Fexit, Kprobe, Procfs};
 
 /// Tries one mode, and leaves nothing attached. `Ok` is a summary.
 pub fn check(settings: impl Into<Settings>, mode: TrackerMode) -> Result<String> {
@@ -22,7 +22,7 @@ pub fn check(settings: impl Into<Settings>, mode: TrackerMode) -> Result<String>
     }
     attach_only(mode, PidNamespace::of(&proc_root))?;
     Ok(match mode {
-        Fexit => "attaches to chrdev_open".into(),
+        Fexit | Kprobe => "attaches to chrdev_open".into(),
         _ => "attaches to sys_exit".into(),
     })
 }

@@ -2,7 +2,7 @@
 
 use super::namespace::PidNamespace;
 use super::probes::{self, ProbeError, Probes};
-use crate::model::TrackerMode::{self, Fexit, Procfs, Tracepoint};
+use crate::model::TrackerMode::{self, Fexit, Kprobe, Procfs, Tracepoint};
 
 const TRACEPOINT_LOSS: &str =
     "which adds a little time to every system call and misses opens through io_uring";
@@ -26,7 +26,7 @@ pub fn attach(
         Some(mode) => mode,
     };
     if let (Fexit, Err(risk)) = (mode, probes::check_fexit_detaches()) {
-        tracing::warn!("{risk}, or use --tracker tracepoint");
+        tracing::warn!("{risk}, or use --tracker kprobe");
     }
     attach_only(mode, namespace).map_err(|cause| TrackerError { mode, cause })
 }
@@ -43,20 +43,24 @@ pub fn attach_only(
 fn attach_best(namespace: PidNamespace) -> Option<Probes> {
     let mut refusals = Vec::new();
     let modes: &[_] = match probes::check_fexit_detaches() {
-        Ok(()) => &[Fexit, Tracepoint],
+        Ok(()) => &[Fexit, Kprobe, Tracepoint],
         Err(risk) => {
             refusals.push(risk);
-            &[Tracepoint]
+            &[Kprobe, Tracepoint]
         }
     };
     let probes = Probes::attach(modes, namespace.inode, &mut refusals);
-    // The last refusal is that of the least demanding mode, and so the one to mend first.
-    match (&probes, refusals.last()) {
-        (_, None) => tracing::info!("tracking processes in fexit mode"),
-        (Some(_), Some(cause)) => tracing::info!(
-            "tracking processes in tracepoint mode, {TRACEPOINT_LOSS}. fexit can't attach: {cause}"
+    match (&probes, &refusals[..]) {
+        (_, []) => tracing::info!("tracking processes in fexit mode"),
+        (Some(_), [fexit]) => {
+            tracing::info!("tracking processes in kprobe mode. fexit can't attach: {fexit}");
+        }
+        (Some(_), [fexit, .., kprobe]) => tracing::info!(
+            "tracking processes in tracepoint mode, {TRACEPOINT_LOSS}. fexit can't attach: {fexit}. \
+             kprobe can't attach: {kprobe}"
         ),
-        (None, Some(cause)) => tracing::warn!(
+        // The last refusal is that of the least demanding mode, and so the one to mend first.
+        (None, [.., cause]) => tracing::warn!(
             "tracking processes in procfs mode, {PROCFS_LOSS}. The eBPF probes can't attach: {cause}"
         ),
     }

@@ -5,12 +5,14 @@
 mod btf;
 mod error;
 mod event;
+mod kprobes;
 mod log;
 mod settings;
 
 use std::os::fd::{AsFd, OwnedFd};
 
 use aya::maps::{Array, HashMap, Map, MapData, MapError, PerCpuArray, RingBuf};
+use aya::programs::kprobe::KProbeLink;
 use aya::programs::{BtfTracePoint, FExit, Program, ProgramError};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
@@ -38,7 +40,9 @@ pub struct Probes {
     tracked: HashMap<MapData, u32, Described>,
     counts: PerCpuArray<MapData, u64>,
     logger: EbpfLogger<ProbeLog>,
-    /// Owns the programs and their links.
+    /// Keeps the second probe of kprobe mode attached.
+    return_link: Option<KProbeLink>,
+    /// Owns the programs and their other links.
     programs: Ebpf,
 }
 
@@ -63,13 +67,15 @@ impl Probes {
     }
 
     fn attach_open_probe(&mut self, mode: TrackerMode, btf: &aya::Btf) -> Result<(), ProbeError> {
-        if mode == TrackerMode::Fexit {
-            let probe: &mut FExit = self.program("device_open")?.try_into()?;
-            probe.load("chrdev_open", btf)?;
-            probe.attach()?;
-            Ok(())
-        } else {
-            self.attach_tracepoint("syscall_exit", "sys_exit", btf)
+        match mode {
+            TrackerMode::Fexit => {
+                let probe: &mut FExit = self.program("device_open")?.try_into()?;
+                probe.load("chrdev_open", btf)?;
+                probe.attach()?;
+                Ok(())
+            }
+            TrackerMode::Kprobe => self.attach_kprobes(),
+            _ => self.attach_tracepoint("syscall_exit", "sys_exit", btf),
         }
     }
 
@@ -149,7 +155,7 @@ impl Probes {
     }
 }
 
-/// Makes the maps and attaches the exit probe, which both modes need.
+/// Makes the maps and attaches the exit probe, which every mode needs.
 ///
 /// The kernel's BTF is read three times, and one copy at most is in memory at any moment.
 fn load(pid_namespace: u32) -> Result<(Probes, aya::Btf), ProbeError> {
@@ -172,6 +178,7 @@ fn load(pid_namespace: u32) -> Result<(Probes, aya::Btf), ProbeError> {
         tracked: take_map(&mut programs, "TRACKED")?,
         counts: take_map(&mut programs, "COUNTS")?,
         logger: logger.map_err(ProbeError::from_maps)?,
+        return_link: None,
         programs,
     };
     let btf = aya::Btf::from_sys_fs().map_err(ProbeError::from_maps)?;

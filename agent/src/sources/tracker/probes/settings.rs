@@ -32,6 +32,8 @@ const MEMBERS: [(Field, &str, &[&str]); Field::COUNT] = [
     (Field::FileFlags, "file", &["f_flags"]),
     (Field::InodeMode, "inode", &["i_mode"]),
     (Field::InodeDevice, "inode", &["i_rdev"]),
+    (Field::InodeOperations, "inode", &["i_fop"]),
+    (Field::OperationsOpen, "file_operations", &["open"]),
     (Field::CssSetLinks, "css_set", &["cgrp_links"]),
     (Field::LinkList, "cgrp_cset_link", &["cgrp_link"]),
     (Field::LinkCgroup, "cgrp_cset_link", &["cgrp"]),
@@ -39,12 +41,19 @@ const MEMBERS: [(Field, &str, &[&str]); Field::COUNT] = [
     (Field::CgroupNode, "cgroup", &["kn"]),
     (Field::NodeParent, "kernfs_node", &["parent", "__parent"]),
     (Field::NodeName, "kernfs_node", &["name"]),
+    // x86-64 names its registers. arm64 has an array, which starts with the argument and the result.
+    (Field::RegistersArgument, "pt_regs", &["di", "regs"]),
+    (Field::RegistersResult, "pt_regs", &["ax", "regs"]),
+    (Field::RegistersReturn, "pt_regs", &["regs", "sp"]),
     (
         Field::RegistersSyscall,
         "pt_regs",
         &["orig_ax", "syscallno"],
     ),
 ];
+
+/// Where arm64's link register, x30, is in that array.
+const LINK_REGISTER_OFFSET: u32 = 30 * 8;
 
 /// The calls that can return a device's descriptor. Only x86-64 has `open` and `creat`.
 const OPEN_CALLS: [libc::c_long; 6] = {
@@ -69,10 +78,15 @@ pub fn for_kernel(btf: &Btf, pid_namespace: u32) -> Result<Settings, ProbeError>
         let offset = candidates.find_map(|one| names.iter().find_map(|name| btf.offset(one, name)));
         offsets[field as usize] = offset.ok_or(ProbeError::Member(structure, names[0]))?;
     }
+    let returns_by_stack = cfg!(target_arch = "x86_64");
+    if !returns_by_stack {
+        offsets[Field::RegistersReturn as usize] += LINK_REGISTER_OFFSET;
+    }
     let upid = btf.structures("upid").next();
     Ok(Settings {
         offsets,
         upid_size: upid.ok_or(ProbeError::Member("upid", "nr"))?.size(),
+        returns_by_stack: returns_by_stack.into(),
         pid_namespace,
         open_calls: OPEN_CALLS.map(|call| call as u32),
     })
