@@ -6,6 +6,23 @@ metadata:
   labels:
     pod-security.kubernetes.io/enforce: privileged
 ---
+# GKE admits this priority class only to a namespace that has a quota for it.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: gpuledger
+  namespace: "gpuledger"
+  labels:
+    app.kubernetes.io/name: gpuledger
+    app.kubernetes.io/instance: "gpuledger"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  hard:
+    pods: 100k
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [system-node-critical]}
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -31,6 +48,20 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
     verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get]
+  # To see GPU Operator pause its clients.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  # To find the controller above each of these.
+  - apiGroups: [apps]
+    resources: [replicasets, deployments, statefulsets]
+    verbs: [get]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -100,8 +131,22 @@ spec:
       enableServiceLinks: false
       # The driver hides processes that its caller can't see.
       hostPID: true
+      priorityClassName: "system-node-critical"
       nodeSelector:
         kubernetes.io/os: linux
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: eks.amazonaws.com/compute-type
+                operator: NotIn
+                values:
+                - fargate
+              - key: type
+                operator: NotIn
+                values:
+                - virtual-kubelet
       tolerations:
         - operator: Exists
       containers:
@@ -123,7 +168,7 @@ spec:
             - name: GPULEDGER_LINGER
               value: "5m"
             - name: GPULEDGER_LISTEN
-              value: "0.0.0.0:9400"
+              value: ":9400"
             - name: GPULEDGER_LOG_ROOT
               value: "/host/var/log"
             - name: GPULEDGER_MAKE_DEVICE_NODES

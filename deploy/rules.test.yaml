@@ -128,6 +128,71 @@ tests:
           - exp_labels: {severity: info, k8s_pod_name: restarted}
             exp_annotations: {summary: /restarted has held 1 of a GPU for two hours without using it.}
 
+  - name: a pod is not idle while a job inside it works, but a Slurm job is beside its user's busy one
+    interval: 10m
+    input_series:
+      - {series: 'gpu_workload_allocation_ratio{gpu_owner_kind="pod",k8s_pod_name="slurmd"}', values: 1x30}
+      - {series: 'gpu_workload_allocated_time_seconds_total{gpu_owner_kind="pod",k8s_pod_name="slurmd"}', values: 0+600x30}
+      - {series: 'gpu_workload_busy_time_seconds_total{gpu_owner_kind="pod",k8s_pod_name="slurmd"}', values: 0x30}
+      - {series: 'gpu_workload_utilization_ratio{gpu_owner_kind="pod",k8s_pod_name="slurmd"}', values: 0x30}
+      # It ends after 100 minutes.
+      - {series: 'gpu_workload_busy_time_seconds_total{gpu_owner_kind="pod",k8s_pod_name="slurmd",slurm_job_id="1"}', values: 0+300x10}
+      - {series: 'gpu_workload_allocation_ratio{gpu_owner_kind="pod",k8s_pod_name="condor"}', values: 1x30}
+      - {series: 'gpu_workload_allocated_time_seconds_total{gpu_owner_kind="pod",k8s_pod_name="condor"}', values: 0+600x30}
+      - {series: 'gpu_workload_busy_time_seconds_total{gpu_owner_kind="pod",k8s_pod_name="condor"}', values: 0x30}
+      - {series: 'gpu_workload_utilization_ratio{gpu_owner_kind="pod",k8s_pod_name="condor"}', values: 0x30}
+      - {series: 'gpu_workload_encoder_time_seconds_total{gpu_owner_kind="pod",k8s_pod_name="condor",batch_job_id="2"}', values: 0+300x30}
+      - {series: 'gpu_workload_allocation_ratio{gpu_owner_kind="slurm",user_name="ann",slurm_account="physics",slurm_partition="gpu",slurm_job_id="3"}', values: 0.5x30}
+      - {series: 'gpu_workload_allocated_time_seconds_total{gpu_owner_kind="slurm",user_name="ann",slurm_account="physics",slurm_partition="gpu",slurm_job_id="3"}', values: 0+300x30}
+      - {series: 'gpu_workload_busy_time_seconds_total{gpu_owner_kind="slurm",user_name="ann",slurm_account="physics",slurm_partition="gpu",slurm_job_id="3"}', values: 0+300x30}
+      - {series: 'gpu_workload_utilization_ratio{gpu_owner_kind="slurm",user_name="ann",slurm_account="physics",slurm_partition="gpu",slurm_job_id="3"}', values: 0.5x30}
+      - {series: 'gpu_workload_allocation_ratio{gpu_owner_kind="slurm",user_name="ann",slurm_account="physics",slurm_partition="gpu",slurm_job_id="4"}', values: 0.5x30}
+      - {series: 'gpu_workload_allocated_time_seconds_total{gpu_owner_kind="slurm",user_name="ann",slurm_account="physics",slurm_partition="gpu",slurm_job_id="4"}', values: 0+300x30}
+      - {series: 'gpu_workload_busy_time_seconds_total{gpu_owner_kind="slurm",user_name="ann",slurm_account="physics",slurm_partition="gpu",slurm_job_id="4"}', values: 0x30}
+      - {series: 'gpu_workload_utilization_ratio{gpu_owner_kind="slurm",user_name="ann",slurm_account="physics",slurm_partition="gpu",slurm_job_id="4"}', values: 0x30}
+    alert_rule_test:
+      - alertname: GpuAllocationIdle
+        eval_time: 150m
+        exp_alerts:
+          - &asleep
+            exp_labels: {severity: info, gpu_owner_kind: slurm, user_name: ann, slurm_account: physics, slurm_partition: gpu, slurm_job_id: "4"}
+            exp_annotations: {summary: Slurm job 4 of user ann in account physics on partition gpu has held 0.5 of a GPU for two hours without using it.}
+      - alertname: GpuAllocationIdle
+        eval_time: 300m
+        exp_alerts:
+          - *asleep
+          - exp_labels: {severity: info, gpu_owner_kind: pod, k8s_pod_name: slurmd}
+            exp_annotations: {summary: /slurmd has held 1 of a GPU for two hours without using it.}
+
+  - name: unrequested use names each kind of owner
+    interval: 1m
+    input_series:
+      - {series: 'gpu_workload_unrequested_time_seconds_total{k8s_node_name="n1",hw_id="GPU-1",slurm_job_id="7",user_name="ann",slurm_account="physics"}', values: 0 3x30}
+      - {series: 'gpu_workload_unrequested_time_seconds_total{k8s_node_name="n1",hw_id="GPU-1",slurm_job_id="8",k8s_pod_name="slurmd-0",gpu_workload_kind="NodeSet",gpu_workload_name="slurmd"}', values: 0 3x30}
+      - {series: 'gpu_workload_unrequested_time_seconds_total{k8s_node_name="n1",hw_id="GPU-1",batch_job_id="9.pbs",systemd_unit="pbs.service"}', values: 0 3x30}
+      - {series: 'gpu_workload_unrequested_time_seconds_total{k8s_node_name="n1",hw_id="GPU-1",container_id="abc",container_name="ollama"}', values: 0 3x30}
+      - {series: 'gpu_workload_unrequested_time_seconds_total{k8s_node_name="n1",hw_id="GPU-1",k8s_pod_name="bare",gpu_workload_kind="Pod",gpu_workload_name="bare"}', values: 0 3x30}
+      - {series: 'gpu_workload_unrequested_time_seconds_total{k8s_node_name="n1",hw_id="GPU-1",user_id="1000",user_name="bob"}', values: 0 3x30}
+      - {series: 'gpu_workload_unrequested_time_seconds_total{k8s_node_name="n1",hw_id="GPU-1",user_id="1001"}', values: 0 3x30}
+    alert_rule_test:
+      - alertname: GpuUseUnrequested
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, k8s_node_name: n1, hw_id: GPU-1, slurm_job_id: "7", user_name: ann, slurm_account: physics}
+            exp_annotations: {summary: Slurm job 7 of user ann in account physics used GPU-1 on n1 without asking.}
+          - exp_labels: {severity: warning, k8s_node_name: n1, hw_id: GPU-1, slurm_job_id: "8", k8s_pod_name: slurmd-0, gpu_workload_kind: NodeSet, gpu_workload_name: slurmd}
+            exp_annotations: {summary: Slurm job 8 in slurmd-0 of NodeSet slurmd used GPU-1 on n1 without asking.}
+          - exp_labels: {severity: warning, k8s_node_name: n1, hw_id: GPU-1, batch_job_id: "9.pbs", systemd_unit: pbs.service}
+            exp_annotations: {summary: Job 9.pbs in pbs.service used GPU-1 on n1 without asking.}
+          - exp_labels: {severity: warning, k8s_node_name: n1, hw_id: GPU-1, container_id: abc, container_name: ollama}
+            exp_annotations: {summary: ollama used GPU-1 on n1 without asking.}
+          - exp_labels: {severity: warning, k8s_node_name: n1, hw_id: GPU-1, k8s_pod_name: bare, gpu_workload_kind: Pod, gpu_workload_name: bare}
+            exp_annotations: {summary: bare used GPU-1 on n1 without asking.}
+          - exp_labels: {severity: warning, k8s_node_name: n1, hw_id: GPU-1, user_id: "1000", user_name: bob}
+            exp_annotations: {summary: A process of user bob used GPU-1 on n1 without asking.}
+          - exp_labels: {severity: warning, k8s_node_name: n1, hw_id: GPU-1, user_id: "1001"}
+            exp_annotations: {summary: A process of user 1001 used GPU-1 on n1 without asking.}
+
   - name: a short unrequested job is reported, and then forgotten
     interval: 1m
     input_series:
@@ -235,7 +300,7 @@ tests:
         eval_time: 60m
         exp_alerts:
           - exp_labels: {severity: warning, k8s_node_name: n1}
-            exp_annotations: {summary: "Pods on n1 came to hold more than all of a device, and each is billed in full. The agent's log names the device."}
+            exp_annotations: {summary: "Pods or jobs on n1 came to hold more than all of a device, and each is billed in full. The agent's log names the device."}
       - {alertname: GpuledgerAllocationsOverlap, eval_time: 70m, exp_alerts: []}
 
   - name: a store is down, also from the start, but not for a moment

@@ -3,14 +3,20 @@ image:
   repository: registry.example.com/gpuledger
   # The chart's appVersion if empty.
   tag: ""
+  # sha256:..., which outranks the tag.
+  digest: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
+# The same as image.pullSecrets, as names or as {name: ...}.
+imagePullSecrets: []
+# The name of the DaemonSet and of the other objects. It is made from the release's if empty.
+fullnameOverride: ""
 
 # How often to export (50ms to 1h), how often to read NVML (50ms to 10s), and how long an ended account stays (up to 24h).
 interval: 15s
 sampleInterval: 1s
 linger: 5m
-# auto, fexit, tracepoint or procfs.
+# auto, fexit, kprobe, tracepoint or procfs.
 tracker: auto
 # Who may use GPUs without asking: namespace=GLOB or unit=GLOB.
 exempt: []
@@ -33,23 +39,25 @@ ledger:
   access: loopback
 
 kubeApi:
-  # Watches this node's pods and ResourceSlices, for owners, labels, annotations and claims.
+  # Asks the API server about this node's pods, for their controllers, labels, annotations and claims.
   enabled: true
-  # The pod labels to export. The dashboard and the rules bill by `team`.
+  # The labels to export, of each pod and of its namespace. The rules add up by all of them.
+  # The dashboard offers all, and starts on the namespace's first, or else on the pod's.
   podLabels: [team]
+  namespaceLabels: []
   # The API server's address, where its Service can't be reached.
   host: ""
   port: 443
 
 metrics:
-  # Serves /metrics and the probes. Use "[::]" in an IPv6 cluster. One address, such as 127.0.0.1, needs hostNetwork.
-  address: 0.0.0.0
+  # Serves /metrics and the probes, if empty on every IPv4 and IPv6 address. One address, such as 127.0.0.1, needs hostNetwork.
+  address: ""
   port: 9400
   # Adds dcgm-exporter's series, under its `legacy` or its `4.9` names.
   dcgmCompat: ""
 
 otlp:
-  # Pushes metrics and usage records here. $(HOST_IP) is the node's address.
+  # Pushes metrics and usage records here. $(HOST_IP) is the node's address; on IPv6 write http://[$(HOST_IP)]:4317.
   endpoint: ""
   # grpc or http/protobuf.
   protocol: grpc
@@ -88,6 +96,8 @@ host:
   nvmlLibrary: ""
 
 gpuOperator:
+  # Lets go of the driver while GPU Operator has paused its own clients on the node. It needs kubeApi.
+  yield: true
   # Lets GPU Operator 26.7 and later evict the agent for a driver upgrade or a new MIG layout.
   # The agent then runs only on nodes that have the label nvidia.com/gpu.deploy.client=true.
   evict: false
@@ -106,6 +116,8 @@ security:
     - DAC_READ_SEARCH
   # The SELinux type that may read the host's processes. Bottlerocket: super_t.
   seLinuxType: spc_t
+  # Whether to grant OpenShift's `privileged` SCC to the service account. `auto` asks the API server what it has.
+  openShift: auto
 
 # NVIDIA's container runtime, usually `nvidia`. Only an agent that isn't privileged needs it.
 runtimeClassName: ""
@@ -120,6 +132,9 @@ rbac:
   # Who may read every bill with `kubectl gpuledger report`, such as {kind: Group, name: finance}.
   # A ServiceAccount needs its namespace too.
   billReaders: []
+  # More kinds that stand between a pod and its top controller, such as rayclusters.ray.io under a RayJob.
+  # The agent may always read ReplicaSets, Deployments, StatefulSets and Jobs.
+  controllers: []
 
 resources:
   requests:
@@ -134,11 +149,15 @@ resources:
 # No label marks every GPU node, so by default the agent runs on all Linux nodes.
 nodeSelector:
   kubernetes.io/os: linux
+# Fargate and virtual-kubelet nodes are left out, whatever else this says.
 affinity: {}
 # GPU pools have taints of many names, and a node without an agent is not billed.
 tolerations:
   - operator: Exists
-priorityClassName: ""
+# Without a class the agent is evicted before the pods that it bills. On a full node, this one lets it preempt a pod.
+priorityClassName: system-node-critical
+# Adds the ResourceQuota without which GKE refuses a system class outside kube-system.
+priorityQuota: true
 maxUnavailable: 10%
 
 podAnnotations: {}

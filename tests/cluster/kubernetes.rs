@@ -51,6 +51,7 @@ impl Kubernetes {
              --service-account-issuer https://{SERVICE_IP} --service-account-key-file /pki/tokens.pub \
              --service-account-signing-key-file /pki/tokens.key --token-auth-file /pki/users.csv \
              --authorization-mode RBAC --allow-privileged --enable-priority-and-fairness=false \
+             --admission-control-config-file /node/admission.yaml \
              --kubelet-preferred-address-types InternalIP --watch-cache=false --runtime-config \
              autoscaling/v1=false,autoscaling/v2=false,certificates.k8s.io/v1=false"
         ))?;

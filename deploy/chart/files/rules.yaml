@@ -1,3 +1,4 @@
+# The chart puts the labels of kubeApi.podLabels and kubeApi.namespaceLabels in the place of the label `team`.
 groups:
   - name: gpuledger.records
     rules:
@@ -21,6 +22,7 @@ groups:
     rules:
       - alert: GpuAllocationIdle
         # Held time falls short of the share if the agent was down. Most pods have no video series, hence `unless`.
+        # Jobs inside a pod have series of their own, which the last clause counts for the pod.
         expr: |
           gpu_workload_allocation_ratio > 0
             and gpu_workload_allocation_ratio offset 2h > 0
@@ -30,17 +32,37 @@ groups:
             unless increase(gpu_workload_unmeasured_time_seconds_total[2h]) > 0
             unless increase(gpu_workload_encoder_time_seconds_total[2h]) > 0
             unless increase(gpu_workload_decoder_time_seconds_total[2h]) > 0
+            unless ignoring (slurm_job_id, batch_job_id) (
+              increase(gpu_workload_busy_time_seconds_total{gpu_owner_kind="pod"}[2h]) > 0
+                or increase(gpu_workload_encoder_time_seconds_total{gpu_owner_kind="pod"}[2h]) > 0
+                or increase(gpu_workload_decoder_time_seconds_total{gpu_owner_kind="pod"}[2h]) > 0
+            )
         labels:
           severity: info
         annotations:
-          summary: "{{ $labels.k8s_namespace_name }}/{{ $labels.k8s_pod_name }} has held {{ $value }} of a GPU for two hours without using it."
+          summary: >-
+            {{ if $labels.k8s_pod_name }}{{ $labels.k8s_namespace_name }}/{{ $labels.k8s_pod_name }}
+            {{- else }}Slurm job {{ $labels.slurm_job_id }}{{ end }}
+            {{- with $labels.gpu_workload_name }}{{ if ne . $labels.k8s_pod_name }} of {{ $labels.gpu_workload_kind }} {{ . }}{{ end }}{{ end }}
+            {{- with or $labels.user_name $labels.user_id }} of user {{ . }}{{ end }}
+            {{- with $labels.slurm_account }} in account {{ . }}{{ end }}
+            {{- with $labels.slurm_partition }} on partition {{ . }}{{ end }}
+            has held {{ $value }} of a GPU for two hours without using it.
       - alert: GpuUseUnrequested
         # By the counter, so that a job which ended between two scrapes is reported too.
         expr: increase(gpu_workload_unrequested_time_seconds_total[10m]) > 0
         labels:
           severity: warning
         annotations:
-          summary: "{{ or $labels.k8s_pod_name $labels.systemd_unit $labels.slurm_job_id $labels.container_id $labels.gpu_owner_kind }} used {{ $labels.hw_id }} on {{ $labels.k8s_node_name }} without asking."
+          summary: >-
+            {{ $place := or $labels.k8s_pod_name $labels.container_name $labels.container_id $labels.systemd_unit }}
+            {{- if $labels.slurm_job_id }}Slurm job {{ $labels.slurm_job_id }}{{ with $place }} in {{ . }}{{ end }}
+            {{- else if $labels.batch_job_id }}Job {{ $labels.batch_job_id }}{{ with $place }} in {{ . }}{{ end }}
+            {{- else }}{{ or $place "A process" }}{{ end }}
+            {{- with $labels.gpu_workload_name }}{{ if ne . $labels.k8s_pod_name }} of {{ $labels.gpu_workload_kind }} {{ . }}{{ end }}{{ end }}
+            {{- with or $labels.user_name $labels.user_id }} of user {{ . }}{{ end }}
+            {{- with $labels.slurm_account }} in account {{ . }}{{ end }}
+            used {{ $labels.hw_id }} on {{ $labels.k8s_node_name }} without asking.
 
   - name: gpuledger.devices
     rules:
@@ -108,14 +130,17 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.k8s_namespace_name }}/{{ $labels.k8s_pod_name }} holds {{ $labels.gpu_resource_name }} that names no known GPU, and is not billed for it."
+          summary: >-
+            {{ if $labels.k8s_pod_name }}{{ $labels.k8s_namespace_name }}/{{ $labels.k8s_pod_name }}
+            {{- else }}Slurm job {{ $labels.slurm_job_id }}{{ end }}
+            holds {{ $labels.gpu_resource_name }} that names no known GPU, and is not billed for it.
       - alert: GpuledgerAllocationsOverlap
         # The counter rises once, when the overlap begins.
         expr: increase(gpuledger_allocations_overlapping_total[1h]) > 0
         labels:
           severity: warning
         annotations:
-          summary: "Pods on {{ $labels.k8s_node_name }} came to hold more than all of a device, and each is billed in full. The agent's log names the device."
+          summary: "Pods or jobs on {{ $labels.k8s_node_name }} came to hold more than all of a device, and each is billed in full. The agent's log names the device."
 
   - name: gpuledger.ledger
     rules:

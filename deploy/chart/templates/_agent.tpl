@@ -2,34 +2,45 @@
 {{- define "gpuledger.settings" -}}
 GPULEDGER_HOST_ROOT: /host
 GPULEDGER_LOG_ROOT: /host/var/log
-GPULEDGER_LISTEN: {{ printf "%s:%d" .Values.metrics.address (int .Values.metrics.port) | quote }}
-GPULEDGER_INTERVAL: {{ .Values.interval }}
-GPULEDGER_SAMPLE_INTERVAL: {{ .Values.sampleInterval }}
-GPULEDGER_LINGER: {{ .Values.linger }}
-GPULEDGER_RECORD_INTERVAL: {{ .Values.recordInterval | default "" | quote }}
+GPULEDGER_LISTEN: {{ printf "%s:%d" (include "gpuledger.address" .Values.metrics.address) (int .Values.metrics.port) | quote }}
+GPULEDGER_INTERVAL: {{ include "gpuledger.duration" (list "interval" .Values.interval "50ms" "1h") }}
+GPULEDGER_SAMPLE_INTERVAL: {{ include "gpuledger.duration" (list "sampleInterval" .Values.sampleInterval "50ms" "10s") }}
+GPULEDGER_LINGER: {{ include "gpuledger.duration" (list "linger" .Values.linger "0s" "24h") }}
+{{- if hasKey .Values "recordInterval" }}
+GPULEDGER_RECORD_INTERVAL: {{ include "gpuledger.recordInterval" .Values.recordInterval }}
+{{- end }}
 {{- with (include "gpuledger.ledger" . | fromYaml).settings }}
 {{ toYaml . }}
 {{- end }}
 GPULEDGER_TRACKER: {{ .Values.tracker }}
-GPULEDGER_EXEMPT: {{ join "," .Values.exempt | quote }}
+GPULEDGER_EXEMPT: {{ include "gpuledger.exempt" .Values.exempt | quote }}
 GPULEDGER_DCGM_COMPAT: {{ .Values.metrics.dcgmCompat | quote }}
 {{- with .Values.host.nvmlLibrary }}
-GPULEDGER_NVML_LIB: {{ print "/host" . | quote }}
+GPULEDGER_NVML_LIB: {{ print "/host" (include "gpuledger.path" (list "host.nvmlLibrary" .)) | quote }}
 {{- end }}
 {{- if .Values.kubeApi.enabled }}
 GPULEDGER_KUBE_API: "true"
-GPULEDGER_POD_LABELS: {{ join "," .Values.kubeApi.podLabels | quote }}
-{{- if .Values.kubeApi.host }}
-KUBERNETES_SERVICE_HOST: {{ .Values.kubeApi.host | quote }}
-KUBERNETES_SERVICE_PORT: {{ .Values.kubeApi.port | quote }}
+GPULEDGER_POD_LABELS: {{ include "gpuledger.labelKeys" (list "kubeApi.podLabels" .Values.kubeApi.podLabels) | quote }}
+GPULEDGER_NAMESPACE_LABELS: {{ include "gpuledger.labelKeys" (list "kubeApi.namespaceLabels" .Values.kubeApi.namespaceLabels) | quote }}
+{{- if not (include "gpuledger.yields" .) }}
+GPULEDGER_IGNORE_GPU_OPERATOR: "true"
 {{- end }}
+{{- with .Values.kubeApi.host }}
+{{- if regexMatch `/|^[^:]*:[^:]*$|\]:` . }}
+{{- include "gpuledger.refuse" (list "kubeApi.host" . "write only the name or the address, and put the port in kubeApi.port") }}
+{{- end }}
+KUBERNETES_SERVICE_HOST: {{ trimAll " []" . | quote }}
+KUBERNETES_SERVICE_PORT: {{ $.Values.kubeApi.port | quote }}
+{{- end }}
+{{- else if .Values.kubeApi.namespaceLabels }}
+{{- fail "kubeApi.namespaceLabels come from the API server: set kubeApi.enabled=true" }}
 {{- end }}
 {{- if .Values.otlp.endpoint }}
-GPULEDGER_OTLP_ENDPOINT: {{ .Values.otlp.endpoint | quote }}
+GPULEDGER_OTLP_ENDPOINT: {{ include "gpuledger.endpoint" .Values.otlp.endpoint | quote }}
 GPULEDGER_OTLP_PROTOCOL: {{ .Values.otlp.protocol }}
 {{- end }}
 {{- with .Values.otlp.clusterName }}
-OTEL_RESOURCE_ATTRIBUTES: {{ print "k8s.cluster.name=" . | quote }}
+OTEL_RESOURCE_ATTRIBUTES: {{ print "k8s.cluster.name=" (trim . | replace "," "%2C" | replace "=" "%3D") | quote }}
 {{- end }}
 {{- if .Values.otlp.caSecret }}
 OTEL_EXPORTER_OTLP_CERTIFICATE: /etc/gpuledger/ca/ca.crt
@@ -48,15 +59,19 @@ NVIDIA_DRIVER_CAPABILITIES: utility
 
 {{/* The host's folders that the agent only reads, by volume name. */}}
 {{- define "gpuledger.hostFolders" -}}
-{{- $folders := .Values.host.driverFolders -}}
+{{- $folders := list -}}
+{{- range include "gpuledger.entries" .Values.host.driverFolders | splitList "," | compact -}}
+{{- $folders = append $folders (include "gpuledger.path" (list "host.driverFolders" .)) -}}
+{{- end -}}
 {{- $gke := toString .Values.host.gke -}}
 {{- if or (eq $gke "true") (and (eq $gke "auto") (contains "-gke" .Capabilities.KubeVersion.Version)) -}}
-{{- $folders = append $folders "/home/kubernetes/bin/nvidia" | uniq -}}
+{{- $folders = append $folders "/home/kubernetes/bin/nvidia" -}}
 {{- end -}}
-{{- range $index, $folder := $folders }}
+{{- range $index, $folder := uniq $folders }}
 driver-{{ $index }}: {host: {{ quote $folder }}, agent: {{ print "/host" $folder | quote }}}
 {{- end }}
-pod-resources: {host: {{ print .Values.host.kubeletRoot "/pod-resources" | quote }}, agent: /host/var/lib/kubelet/pod-resources}
+{{- $kubelet := include "gpuledger.path" (list "host.kubeletRoot" .Values.host.kubeletRoot) }}
+pod-resources: {host: {{ print $kubelet "/pod-resources" | quote }}, agent: /host/var/lib/kubelet/pod-resources}
 pod-names: {host: /var/log/pods, agent: /host/var/log/pods}
 container-names: {host: /var/log/containers, agent: /host/var/log/containers}
 cgroups: {host: /sys/fs/cgroup, agent: /sys/fs/cgroup}

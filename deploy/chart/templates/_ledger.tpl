@@ -6,7 +6,7 @@ After `helm upgrade --reuse-values` from a chart without these values any of the
 {{- $ledger := .Values.ledger | default dict -}}
 {{- if dig "enabled" true $ledger -}}
 {{- $usual := "/var/lib/gpuledger" -}}
-{{- $folder := $ledger.folder | default $usual -}}
+{{- $folder := include "gpuledger.path" (list "ledger.folder" (dig "folder" $usual $ledger)) -}}
 {{- $parent := toString (dig "mountParent" "auto" $ledger) -}}
 {{- /* A runtime fails the pod if it can't make a volume's folder. The agent just goes without a ledger. */ -}}
 {{- if or (eq $parent "true") (and (eq $parent "auto") .Values.security.privileged (eq $folder $usual)) -}}
@@ -21,11 +21,12 @@ volume: {host: {{ quote $folder }}, agent: {{ $usual }}}
 {{- end }}
 settings:
   GPULEDGER_STATE_DIR: {{ quote $folder }}
-  GPULEDGER_RETENTION: {{ $ledger.retention | default "" | quote }}
   GPULEDGER_RECORDS_ACCESS: {{ $ledger.access | default "" | quote }}
-  {{- with $ledger.sizeLimit }}
-  {{- /* Kubernetes writes 1Gi for 1GiB, and Helm would print a large number with an exponent. */}}
-  GPULEDGER_STATE_LIMIT: {{ kindIs "string" . | ternary (print (trimSuffix "B" (toString .)) "B") (int64 .) | quote }}
+  {{- if hasKey $ledger "retention" }}
+  GPULEDGER_RETENTION: {{ include "gpuledger.retention" $ledger.retention }}
+  {{- end }}
+  {{- if hasKey $ledger "sizeLimit" }}
+  GPULEDGER_STATE_LIMIT: {{ include "gpuledger.sizeLimit" $ledger.sizeLimit | quote }}
   {{- end }}
 {{- end }}
 {{- end }}

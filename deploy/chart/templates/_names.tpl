@@ -1,5 +1,12 @@
 {{- define "gpuledger.name" -}}
-{{- if contains .Chart.Name .Release.Name }}{{ .Release.Name }}{{ else }}{{ .Release.Name }}-{{ .Chart.Name }}{{ end -}}
+{{- with .Values.fullnameOverride -}}
+{{- if not (regexMatch `^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$` (trim .)) -}}
+{{- include "gpuledger.refuse" (list "fullnameOverride" . "write up to 63 small letters, digits and dashes, starting with a letter") -}}
+{{- end -}}
+{{- trim . -}}
+{{- else -}}
+{{- .Release.Name }}{{ if not (contains .Chart.Name .Release.Name) }}-{{ .Chart.Name }}{{ end -}}
+{{- end -}}
 {{- end }}
 
 {{- define "gpuledger.serviceAccount" -}}

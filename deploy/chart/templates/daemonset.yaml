@@ -3,11 +3,15 @@
 {{- $secrets := dict "ca" .Values.otlp.caSecret "client" .Values.otlp.clientSecret }}
 {{- $nodeSelector := deepCopy (.Values.nodeSelector | default dict) }}
 {{- $probed := "" }}
-{{- if not (has .Values.metrics.address (list "0.0.0.0" "[::]")) }}
+{{- $address := include "gpuledger.address" .Values.metrics.address }}
+{{- if not (has $address (list "" "0.0.0.0" "[::]")) }}
 {{- if not .Values.hostNetwork }}
-{{- fail "metrics.address must be 0.0.0.0 or [::] without hostNetwork, or the kubelet's probes can't reach it" }}
+{{- fail "metrics.address must be empty, 0.0.0.0 or [::] without hostNetwork, or the kubelet's probes can't reach it" }}
 {{- end }}
-{{- $probed = printf ", host: %q" (trimAll "[]" .Values.metrics.address) }}
+{{- $probed = printf ", host: %q" (trimAll "[]" $address) }}
+{{- end }}
+{{- if not (regexMatch `^([1-9][0-9]*|([1-9][0-9]?|100)%)$` (toString .Values.maxUnavailable)) }}
+{{- include "gpuledger.refuse" (list "maxUnavailable" .Values.maxUnavailable "write a number of nodes, or from 1% to 100%") }}
 {{- end }}
 {{- if .Values.gpuOperator.evict }}
 {{- $_ := set $nodeSelector "nvidia.com/gpu.deploy.client" "true" }}
@@ -58,9 +62,9 @@ spec:
       {{- with .Values.priorityClassName }}
       priorityClassName: {{ quote . }}
       {{- end }}
-      {{- with .Values.image.pullSecrets }}
+      {{- with include "gpuledger.pullSecrets" . }}
       imagePullSecrets:
-        {{- range . }}
+        {{- range splitList "," . }}
         - name: {{ quote . }}
         {{- end }}
       {{- end }}
@@ -68,17 +72,15 @@ spec:
       nodeSelector:
         {{- toYaml . | nindent 8 }}
       {{- end }}
-      {{- with .Values.affinity }}
       affinity:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+        {{- include "gpuledger.affinity" . | nindent 8 }}
       {{- with .Values.tolerations }}
       tolerations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
       containers:
         - name: gpuledger
-          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          image: {{ include "gpuledger.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args: [run]
           env:
@@ -129,7 +131,7 @@ spec:
             allowPrivilegeEscalation: false
             capabilities:
               drop: [ALL]
-              add: {{ toJson .Values.security.capabilities }}
+              add: {{ include "gpuledger.entries" .Values.security.capabilities | upper | replace "CAP_" "" | splitList "," | compact | toJson }}
             seccompProfile: {type: RuntimeDefault}
             {{- if $appArmorField }}
             # The runtime's profile forbids reading other processes' descriptors.

@@ -1,3 +1,13 @@
+{{- /* The chosen labels, as Prometheus names them. Those of the namespace come first, as they are never a default. */ -}}
+{{- $chosen := list -}}
+{{- range $of, $keys := dict "namespace" .Values.kubeApi.namespaceLabels "pod" .Values.kubeApi.podLabels -}}
+{{- range include "gpuledger.entries" $keys | splitList "," | compact -}}
+{{- if $.Values.kubeApi.enabled -}}
+{{- $chosen = append $chosen (printf "k8s_%s_label_%s" $of (regexReplaceAll `[^A-Za-z0-9]` . "_")) -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+{{- $chosen = append $chosen "k8s_namespace_name" | uniq -}}
 {{- if .Values.podMonitor.enabled }}
 ---
 apiVersion: monitoring.coreos.com/v1
@@ -10,7 +20,7 @@ spec:
       {{- include "gpuledger.selector" . | nindent 6 }}
   podMetricsEndpoints:
     - port: metrics
-      interval: {{ .Values.podMonitor.interval }}
+      interval: {{ include "gpuledger.duration" (list "podMonitor.interval" .Values.podMonitor.interval "1ms" "1y") }}
       honorLabels: true
       relabelings:
         # The node's name outlasts the agent's address, so a new agent continues the same series.
@@ -26,7 +36,7 @@ kind: PrometheusRule
 metadata:
   {{- include "gpuledger.metadata" (list . .Values.prometheusRule.labels) | nindent 2 }}
 spec:
-  {{- .Files.Get "files/rules.yaml" | trim | nindent 2 }}
+  {{- .Files.Get "files/rules.yaml" | replace "k8s_pod_label_team, k8s_namespace_name" (join ", " $chosen) | trim | nindent 2 }}
 {{- end }}
 {{- if .Values.dashboard.enabled }}
 ---
@@ -36,5 +46,7 @@ metadata:
   {{- include "gpuledger.metadata" (list . .Values.dashboard.labels) | nindent 2 }}
 data:
   gpuledger.json: |
-    {{- .Files.Get "files/dashboard.json" | trim | nindent 4 }}
+    {{- $dashboard := .Files.Get "files/dashboard.json" | replace "k8s_pod_label_team,k8s_namespace_name" (join "," $chosen) }}
+    {{- $current := `{"text": %[1]q, "value": %[1]q}` }}
+    {{- $dashboard | replace (printf $current "k8s_pod_label_team") (printf $current (first $chosen)) | trim | nindent 4 }}
 {{- end }}

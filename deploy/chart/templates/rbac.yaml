@@ -22,6 +22,36 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
     verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get]
+  {{- if include "gpuledger.entries" .Values.kubeApi.namespaceLabels }}
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if include "gpuledger.yields" . }}
+  # To see GPU Operator pause its clients.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  {{- end }}
+  # To find the controller above each of these.
+  - apiGroups: [apps]
+    resources: [replicasets, deployments, statefulsets]
+    verbs: [get]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
+  {{- range include "gpuledger.entries" .Values.rbac.controllers | lower | splitList "," | compact }}
+  {{- if not (regexMatch `^[a-z0-9]+(\.[a-z0-9-]+)+$` .) }}
+  {{- include "gpuledger.refuse" (list "rbac.controllers" . "write the resource's plural and its group, like rayclusters.ray.io") }}
+  {{- end }}
+  {{- $parts := splitn "." 2 . }}
+  - apiGroups: [{{ quote $parts._1 }}]
+    resources: [{{ quote $parts._0 }}]
+    verbs: [get]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

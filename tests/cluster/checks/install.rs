@@ -2,9 +2,11 @@
 
 use anyhow::{Context, Result, ensure};
 use aya::programs::loaded_programs;
+use serde_json::json;
 
-use crate::cluster::{AGENT_LIMIT, Cluster};
+use crate::cluster::{AGENT, AGENT_LIMIT, Cluster};
 use crate::hardware::{self, DRIVER_FOLDER, DRIVER_ROOT, TENTHS};
+use crate::kubernetes::NODE;
 use crate::process::{eventually, sh, within};
 use crate::workload::Workload;
 
@@ -80,7 +82,7 @@ fn mount_operators_driver() -> Result<()> {
     .map(drop)
 }
 
-pub fn the_role_allows_only_the_two_watches(_: &mut Cluster) -> Result<()> {
+pub fn the_role_allows_only_what_the_agent_reads(_: &mut Cluster) -> Result<()> {
     let rights = |account| {
         sh(&format!(
             "kubectl auth can-i --list --as system:serviceaccount:gpuledger:{account}"
@@ -90,11 +92,70 @@ pub fn the_role_allows_only_the_two_watches(_: &mut Cluster) -> Result<()> {
     let everyones: Vec<_> = rights("default")?.lines().map(words).collect();
     let mut own: Vec<_> = rights("gpuledger")?.lines().map(words).collect();
     own.retain(|right| !everyones.contains(right));
+    own.sort();
     let expected = [
+        "deployments.apps [] [] [get]",
+        "jobs.batch [] [] [get]",
+        "nodes [] [] [list watch]",
         "pods [] [] [list watch]",
+        "replicasets.apps [] [] [get]",
+        "resourceclaims.resource.k8s.io [] [] [get]",
         "resourceslices.resource.k8s.io [] [] [list watch]",
+        "statefulsets.apps [] [] [get]",
     ];
     ensure!(own == expected, "the agent may: {own:?}");
+    Ok(())
+}
+
+/// The API server has GKE's rule, from `node/admission.yaml`.
+pub fn only_the_charts_quota_admits_its_priority_class(cluster: &mut Cluster) -> Result<()> {
+    let class = &cluster.kube.pod(AGENT, "Running")?["spec"]["priorityClassName"];
+    ensure!(class == "system-node-critical", "the agent has {class}");
+    let pod = json!({ "spec": { "priorityClassName": class } });
+    let answer = sh(&format!(
+        "kubectl run other --image none --dry-run=server --overrides '{pod}' 2>&1 || true"
+    ))?;
+    ensure!(
+        answer.contains("insufficient quota"),
+        "without a quota: {answer}"
+    );
+    Ok(())
+}
+
+pub fn fargate_and_virtual_nodes_get_no_agent(cluster: &mut Cluster) -> Result<()> {
+    let nodes = [
+        ("fargate", "eks.amazonaws.com/compute-type", "fargate"),
+        ("virtual", "type", "virtual-kubelet"),
+        // It comes last, so its pod shows that the others have been passed over.
+        ("machine", "type", "gpu"),
+    ];
+    for (name, key, value) in nodes {
+        let metadata =
+            json!({ "name": name, "labels": { "kubernetes.io/os": "linux", key: value } });
+        cluster
+            .kube
+            .create(&json!({ "apiVersion": "v1", "kind": "Node", "metadata": metadata }))?;
+    }
+    let placed = eventually(|| {
+        let pods = cluster.kube.pods(AGENT)?;
+        let placed = Vec::from_iter(pods.iter().map(|pod| pod["spec"]["nodeName"].clone()));
+        ensure!(
+            placed.contains(&json!("machine")),
+            "agents are on {placed:?}"
+        );
+        Ok(placed)
+    });
+    sh("kubectl delete node fargate virtual machine")?;
+    // No kubelet is there to confirm a deletion.
+    eventually(|| {
+        sh(&format!(
+            "kubectl --namespace gpuledger delete pod --force --field-selector spec.nodeName!={NODE}"
+        ))?;
+        ensure!(cluster.kube.pods(AGENT)?.len() == 1, "other agents remain");
+        Ok(())
+    })?;
+    let placed = placed?;
+    ensure!(placed.len() == 2, "agents were on {placed:?}");
     Ok(())
 }
 

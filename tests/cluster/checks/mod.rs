@@ -68,7 +68,9 @@ pub const ALL: &[Check] = &[
         .smoke()
         .needed(),
     check!(install::the_driver_is_found_in_each_platforms_folder),
-    check!(install::the_role_allows_only_the_two_watches),
+    check!(install::the_role_allows_only_what_the_agent_reads),
+    check!(install::only_the_charts_quota_admits_its_priority_class),
+    check!(install::fargate_and_virtual_nodes_get_no_agent),
     check!(install::the_plain_manifest_is_accepted),
     check!(accounts::pods_start).smoke().needed(),
     check!(accounts::a_pod_older_than_the_agent_is_found).smoke(),

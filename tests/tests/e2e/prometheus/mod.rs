@@ -2,6 +2,7 @@
 
 mod dashboard;
 mod dcgm;
+mod jobs;
 mod queries;
 mod rules;
 mod scene;

@@ -22,7 +22,7 @@ const LEDGER_ALERTS: [&str; 3] = [
 ];
 
 #[track_caller]
-fn assert_passes(promtool: &mut Command) {
+pub fn assert_passes(promtool: &mut Command) {
     let output = promtool.output().unwrap();
     let text = [output.stdout, output.stderr].concat();
     assert!(
