@@ -1,4 +1,4 @@
-//! A mock Kubernetes API server: list and watch of pods and ResourceSlices.
+//! A mock Kubernetes API server: list and watch of the kinds that the agent follows, and get of any.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -36,18 +36,23 @@ struct State {
     slice_version: Option<&'static str>,
     slice_delay: Duration,
     refusal: Option<StatusCode>,
+    forbidden: Vec<String>,
     requests: Vec<String>,
 }
 
 struct Selection {
     kind: &'static str,
     node: Option<String>,
+    name: Option<String>,
 }
 
 impl Selection {
     fn covers(&self, object: &Value) -> bool {
         let is_here = |node: &String| object["spec"]["nodeName"] == **node;
-        object["kind"] == self.kind && self.node.as_ref().is_none_or(is_here)
+        let is_named = |name: &String| object["metadata"]["name"] == **name;
+        object["kind"] == self.kind
+            && self.node.as_ref().is_none_or(is_here)
+            && self.name.as_ref().is_none_or(is_named)
     }
 }
 
@@ -109,6 +114,11 @@ impl ApiServer {
         lock(&self.state).refusal = status;
     }
 
+    /// Refuses each new request for a resource such as `nodes`, as a role that lacks it does.
+    pub fn forbid(&self, resource: &str) {
+        lock(&self.state).forbidden.push(resource.into());
+    }
+
     /// The only version of `resource.k8s.io` that is served, if any is.
     pub fn serve_slices_as(&self, version: Option<&'static str>) {
         lock(&self.state).slice_version = version;
@@ -140,6 +150,13 @@ impl ApiServer {
         let is_known = state.objects.contains_key(&uid);
         let object = state.announce(if is_known { "MODIFIED" } else { "ADDED" }, object);
         state.objects.insert(uid, object);
+    }
+
+    /// Creates or replaces a Node or a Namespace. Its UID is its name.
+    pub fn put_labelled(&self, kind: &str, name: &str, labels: &[(&str, &str)]) {
+        let labels = BTreeMap::from_iter(labels.iter().copied());
+        let metadata = json!({"name": name, "uid": name, "labels": labels});
+        self.put(json!({"apiVersion": "v1", "kind": kind, "metadata": metadata}));
     }
 
     /// Changes an object, if it exists.
@@ -200,29 +217,64 @@ impl State {
         let mut response = Response::new(StreamBody::new(chunks.into()));
         let json = http::HeaderValue::from_static("application/json");
         response.headers_mut().insert("content-type", json);
-        if let Err(code) = self.list_or_watch(uri, &body) {
+        if let Err(code) = self.serve(uri, &body) {
             *response.status_mut() = code;
             send(&body, &failure(code));
         }
         response
     }
 
-    fn list_or_watch(
-        &mut self,
-        uri: &Uri,
-        body: &UnboundedSender<Chunk>,
-    ) -> Result<(), StatusCode> {
+    fn allow(&self, resource: &str) -> Result<(), StatusCode> {
+        match self.forbidden.iter().any(|it| it == resource) {
+            true => Err(StatusCode::FORBIDDEN),
+            false => Ok(()),
+        }
+    }
+
+    fn serve(&mut self, uri: &Uri, body: &UnboundedSender<Chunk>) -> Result<(), StatusCode> {
         self.refusal.map_or(Ok(()), Err)?;
+        let steps: Vec<&str> = uri.path().split('/').collect();
+        if let [
+            "",
+            "apis",
+            group,
+            version,
+            "namespaces",
+            namespace,
+            resource,
+            name,
+        ] = steps[..]
+        {
+            let is_it = |it: &&Value| {
+                let kind = it["kind"].as_str().unwrap_or_default().to_lowercase();
+                it["apiVersion"] == format!("{group}/{version}")
+                    && kind + "s" == resource
+                    && (it["metadata"]["namespace"] == namespace && it["metadata"]["name"] == name)
+            };
+            self.allow(resource)?;
+            send(
+                body,
+                self.objects
+                    .values()
+                    .find(is_it)
+                    .ok_or(StatusCode::NOT_FOUND)?,
+            );
+            return Ok(());
+        }
+        self.allow(steps[steps.len() - 1])?;
         let slices = |version| format!("/apis/resource.k8s.io/{version}/resourceslices");
         let kind = match uri.path() {
             "/api/v1/pods" => "Pod",
+            "/api/v1/nodes" => "Node",
+            "/api/v1/namespaces" => "Namespace",
             path if self.slice_version.map(slices).as_deref() == Some(path) => "ResourceSlice",
             _ => return Err(StatusCode::NOT_FOUND),
         };
         let query = uri.query().unwrap_or_default().replace("%3D", "=");
         let parameter = |prefix| query.split('&').find_map(|pair| pair.strip_prefix(prefix));
         let node = parameter("fieldSelector=spec.nodeName=").map(String::from);
-        let selection = Selection { kind, node };
+        let name = parameter("fieldSelector=metadata.name=").map(String::from);
+        let selection = Selection { kind, node, name };
         let present = self.objects.values().filter(|it| selection.covers(it));
         if !matches!(parameter("watch="), Some("true" | "1")) {
             let list = json!({

@@ -179,6 +179,14 @@ impl Node {
         self.sim.gpus()[gpu].uuid.clone()
     }
 
+    /// Makes it a machine that has never had Kubernetes.
+    pub fn remove_kubernetes(&self) {
+        self.kubelet.stop();
+        for folder in ["var/lib/kubelet", "var/log"] {
+            fs::remove_dir_all(self.path(folder)).expect("it has Kubernetes");
+        }
+    }
+
     /// Makes it a node on which the driver was never installed.
     pub fn remove_library(&self) {
         fs::remove_file(self.sim.library()).expect("the library is installed");

@@ -159,7 +159,13 @@ impl PodSpec {
             let devices = container.devices.iter();
             let counts = devices.map(|it| (&it.resource_name, it.device_ids.len().to_string()));
             let counts: BTreeMap<_, _> = counts.collect();
-            json!({"name": container.name, "resources": {"limits": counts, "requests": counts}})
+            let claims = container
+                .dynamic_resources
+                .iter()
+                .map(|it| json!({"name": it.claim_name}));
+            let resources =
+                json!({"limits": counts, "requests": counts, "claims": claims.collect::<Vec<_>>()});
+            json!({"name": container.name, "resources": resources})
         });
         let claims = self.containers.iter().flat_map(|it| &it.dynamic_resources);
         let claims =

@@ -88,6 +88,9 @@ impl Record {
             "k8s.pod.uid",
             "k8s.container.name",
             "systemd.unit",
+            "slurm.job.id",
+            "batch.job.id",
+            "user.id",
         ];
         names.map(|name| self.text(name)).join(" ")
     }

@@ -24,7 +24,7 @@ const fn key(owner: u64) -> AccountKey {
 
 fn labels(key: AccountKey) -> Arc<Owner> {
     match key.owner.is_real() {
-        true => Owner::Unit(key.owner.0.to_string().into()).into(),
+        true => Owner::Unit(key.owner.0.to_string().into(), Default::default()).into(),
         false => Owner::Unattributed.into(),
     }
 }

@@ -8,10 +8,15 @@ use crate::commands::cli::SourceArgs;
 pub struct WrongUsage(pub anyhow::Error);
 
 pub fn check_sources(sources: &SourceArgs) -> Result<(), WrongUsage> {
-    if sources.pod_labels.is_empty() || sources.kube_api {
-        return Ok(());
+    for (of, labels) in [
+        ("pod", &sources.pod_labels),
+        ("namespace", &sources.namespace_labels),
+    ] {
+        if !labels.is_empty() && !sources.kube_api {
+            return Err(WrongUsage(anyhow::anyhow!(
+                "--{of}-labels needs --kube-api: only the API server knows a {of}'s labels"
+            )));
+        }
     }
-    Err(WrongUsage(anyhow::anyhow!(
-        "--pod-labels needs --kube-api: only the API server knows a pod's labels"
-    )))
+    Ok(())
 }

@@ -7,17 +7,17 @@ use std::time::{Duration, SystemTime};
 
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until, timeout};
-use tracing::warn;
+use tracing::{info, warn};
 
 use crate::model::{
-    ApiReport, Checkpoint, Delivery, Event, GpuReport, Presence, ProcessRow, Record, Snapshot,
-    Source, Time,
+    ApiReport, Checkpoint, Delivery, Event, GpuReport, HostNames, HostQuery, NameQuery, Names,
+    Presence, ProcessRow, Record, SlurmReport, Snapshot, Source, Time,
 };
 use crate::sources::gpu::GpuSource;
 use crate::sources::kubelet::{KubeletReport, KubeletSource};
-use crate::sources::pods::ApiSource;
+use crate::sources::pods::{ApiSource, Folders};
 use crate::sources::tracker::{Drained, TrackerError, TrackerSource};
-use crate::sources::{gpu, kubelet, pods, tracker};
+use crate::sources::{gpu, host, kubelet, pods, slurm, tracker};
 use crate::system::clock;
 use crate::text::printable;
 use crate::{books, node};
@@ -37,6 +37,8 @@ pub struct Settings {
     pub gpu: gpu::Settings,
     pub kubelet: kubelet::Settings,
     pub pods: pods::Settings,
+    pub host: host::Settings,
+    pub slurm: slurm::Settings,
     pub node: node::Settings,
     /// How often the books are published.
     pub interval: Duration,
@@ -55,9 +57,14 @@ pub struct Engine {
     gpu_reports: mpsc::Receiver<GpuReport>,
     kubelet: KubeletSource,
     kubelet_reports: mpsc::Receiver<KubeletReport>,
-    _api: Option<ApiSource>,
+    api: Option<ApiSource>,
     api_reports: mpsc::Receiver<ApiReport>,
-    lookups: Lookups,
+    slurm_reports: mpsc::Receiver<SlurmReport>,
+    lookups: Lookups<Folders, NameQuery, Names>,
+    /// Apart from the others, so that a home folder which hangs keeps no pod from its name.
+    host_lookups: Lookups<host::Settings, HostQuery, HostNames>,
+    /// Whether a signal has asked for the driver to be let go, which outlasts GPU Operator's pause.
+    is_released: bool,
     /// What waits for the drain that is under way.
     behind_tracker: Option<Observation>,
     /// Whether the devices that each process holds open are shown, so that a close matters.
@@ -103,6 +110,8 @@ impl Engine {
         let (gpu_sender, gpu_reports) = mpsc::channel(BACKLOG);
         let (kubelet_sender, kubelet_reports) = mpsc::channel(1);
         let (api_sender, api_reports) = mpsc::channel(BACKLOG);
+        let (slurm_sender, slurm_reports) = mpsc::channel(1);
+        slurm::start(settings.slurm, slurm_sender);
         Ok(Engine {
             ledger: Ledger::new(ledger, time()),
             tracker,
@@ -110,9 +119,12 @@ impl Engine {
             gpu_reports,
             kubelet: KubeletSource::start(&settings.kubelet, kubelet_sender),
             kubelet_reports,
-            _api: kube_api.then(|| ApiSource::start(settings.pods.clone(), api_sender)),
+            api: kube_api.then(|| ApiSource::start(settings.pods.clone(), api_sender)),
             api_reports,
-            lookups: Lookups::new(&settings.pods),
+            slurm_reports,
+            lookups: Lookups::new(Folders::new(&settings.pods), Folders::look_up),
+            host_lookups: Lookups::new(settings.host, host::look_up),
+            is_released: false,
             behind_tracker: None,
             shows_holders: interactive,
             tick: Instant::now(),
@@ -123,15 +135,22 @@ impl Engine {
 
     /// Waits for one observation and books it. It is safe to cancel.
     pub async fn step(&mut self) {
-        let wake = self
+        let lookups = self
             .lookups
             .due()
-            .map_or(self.tick, |due| due.min(self.tick));
+            .into_iter()
+            .chain(self.host_lookups.due());
+        let wake = lookups.fold(self.tick, Instant::min);
         let is_free = !self.tracker.is_draining();
         tokio::select! {
             Some(report) = self.gpu_reports.recv(), if is_free => self.observe_after_tracker(Observation::Gpu(report)),
             Some(answer) = self.kubelet_reports.recv(), if is_free => self.observe_after_tracker(Observation::Kubelet(answer)),
-            Some(report) = self.api_reports.recv() => self.observe(Observation::Api(report)),
+            Some(report) = self.api_reports.recv() => match report {
+                ApiReport::OperatorPause(is_paused) => self.heed_operator(is_paused),
+                report => self.observe(Observation::Api(report)),
+            },
+            Some(report) = self.slurm_reports.recv() => self.observe(Observation::Slurm(report)),
+            names = self.host_lookups.answer() => self.observe(Observation::Host(names)),
             names = self.lookups.answer() => self.observe(Observation::Names(names)),
             drained = self.tracker.drained() => match drained {
                 Some(drained) => self.observe_drained(drained),
@@ -150,8 +169,17 @@ impl Engine {
         if requests.look_up_names || self.ledger.node.awaits_names() {
             self.lookups.want();
         }
+        if self.ledger.node.awaits_names() {
+            self.host_lookups.want();
+        }
+        let node = &self.ledger.node;
         self.lookups
-            .begin_if_due(|| self.ledger.node.name_query(clock::now()));
+            .begin_if_due(|| Some(node.name_query(clock::now())));
+        self.host_lookups
+            .begin_if_due(|| node.host_query(clock::now()));
+        if let Some((api, query)) = self.api.as_ref().zip(requests.ask_api) {
+            api.ask(query);
+        }
         for warning in self.ledger.node.take_warnings() {
             warn!("{}", printable(&warning));
         }
@@ -257,7 +285,7 @@ impl Engine {
         self.ledger.take_records()
     }
 
-    /// Whether a pod holds a device of which the last checkpoint knows nothing. A crash would leave its downtime unbilled.
+    /// Whether an owner holds a device of which the last checkpoint knows nothing. A crash would leave its downtime unbilled.
     pub fn has_outgrown_checkpoint(&mut self) -> bool {
         self.ledger.node.take_new_holders()
     }
@@ -278,11 +306,25 @@ impl Engine {
     }
 
     pub fn release_driver(&mut self) {
+        self.is_released = true;
         self.gpu.release();
     }
 
     pub fn resume_driver(&mut self) {
+        self.is_released = false;
         self.gpu.resume();
+    }
+
+    fn heed_operator(&mut self, is_paused: bool) {
+        if is_paused {
+            info!(
+                "GPU Operator has paused its clients on this node, so the driver is let go. Allocations are billed on"
+            );
+            self.gpu.release();
+        } else if !self.is_released {
+            info!("GPU Operator's pause is over");
+            self.gpu.resume();
+        }
     }
 
     /// Stops the sources. Returns the last snapshot and checkpoint. The last records and events can then be taken.
@@ -302,17 +344,18 @@ impl Engine {
             warn!("procfs doesn't answer, so the last samples are not billed");
         }
         // An owner that came just now still gets its names on its usage record.
-        if self.ledger.node.awaits_names()
-            && let Ok(answers) = timeout(
-                LAST_LOOK_UP,
-                self.lookups
-                    .finish(self.ledger.node.name_query(clock::now())),
-            )
-            .await
-        {
-            answers
-                .into_iter()
-                .for_each(|names| self.observe(Observation::Names(names)));
+        if self.ledger.node.awaits_names() {
+            let (node, now) = (&self.ledger.node, clock::now());
+            let (names, host) = tokio::join!(
+                timeout(
+                    LAST_LOOK_UP,
+                    self.lookups.finish(Some(node.name_query(now)))
+                ),
+                timeout(LAST_LOOK_UP, self.host_lookups.finish(node.host_query(now))),
+            );
+            let names = names.into_iter().flatten().map(Observation::Names);
+            let host = host.into_iter().flatten().map(Observation::Host);
+            names.chain(host).for_each(|answer| self.observe(answer));
         }
         let (snapshot, checkpoint) = self.ledger.close(time());
         (with_tracker(snapshot, &self.tracker), checkpoint)

@@ -48,6 +48,11 @@ impl Device {
         self.mig().map_or(1.0, |_| self.share)
     }
 
+    /// Its bytes of memory. Some GPUs report 0 for a size that they don't know.
+    pub fn size(&self) -> Option<u64> {
+        self.memory_total.filter(|total| *total > 0)
+    }
+
     pub fn mig(&self) -> Option<&Mig> {
         match &self.kind {
             DeviceKind::Mig(mig) => Some(mig),

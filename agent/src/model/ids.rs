@@ -52,6 +52,11 @@ identifier! {
     Pid(u32)
 }
 identifier! {
+    /// A user's number on the host.
+    #[derive(Copy)]
+    Uid(u32)
+}
+identifier! {
     /// Names one account, or other row of a snapshot, for as long as its counters run. Never reused.
     #[derive(Copy)]
     Serial(u64)

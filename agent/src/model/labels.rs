@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::{Device, Info, Owner, Text};
+use super::{Device, Info, Job, Owner, PodIdentity, Text};
 
 pub type Label = (Cow<'static, str>, Text);
 
@@ -19,6 +19,18 @@ pub const POD_NAME: &str = "k8s.pod.name";
 pub const POD_UID: &str = "k8s.pod.uid";
 pub const CONTAINER_NAME: &str = "k8s.container.name";
 pub const CONTAINER_ID: &str = "container.id";
+pub const WORKLOAD_KIND: &str = "gpu.workload.kind";
+pub const WORKLOAD_NAME: &str = "gpu.workload.name";
+/// The name that Docker or Podman has for a container.
+pub const RUNTIME_NAME: &str = "container.name";
+pub const IMAGE: &str = "container.image.name";
+pub const COMPOSE_PROJECT: &str = "container.label.com.docker.compose.project";
+pub const USER_ID: &str = "user.id";
+pub const USER_NAME: &str = "user.name";
+pub const BATCH_JOB: &str = "batch.job.id";
+pub const SLURM_ACCOUNT: &str = "slurm.account";
+pub const SLURM_PARTITION: &str = "slurm.partition";
+pub const RESOURCE: &str = "gpu.resource.name";
 pub const SLURM_JOB: &str = "slurm.job.id";
 pub const UNIT: &str = "systemd.unit";
 
@@ -35,30 +47,71 @@ pub fn device_labels(device: &Device) -> Vec<Label> {
 /// The owner's kind and identity.
 pub fn owner_labels(owner: &Owner) -> Vec<Label> {
     let mut labels = vec![(OWNER_KIND.into(), owner.kind().into())];
-    match owner {
-        Owner::Pod { pod, container } => {
-            let name = pod.name.as_ref();
-            labels.extend(known([
-                (NAMESPACE, name.map(|name| &name.namespace)),
-                (POD_NAME, name.map(|name| &name.name)),
-                (POD_UID, pod.uid.as_ref().map(|uid| &uid.0)),
-                (CONTAINER_NAME, container.as_ref()),
-            ]));
-            let controllers = pod.controllers.iter();
-            labels.extend(known(
-                controllers.map(|(kind, name)| (kind.label(), Some(name))),
-            ));
-            let chosen = pod.labels.iter();
-            labels.extend(known(
-                chosen.map(|(key, value)| (format!("k8s.pod.label.{key}"), Some(value))),
-            ));
+    let (user, job) = match owner {
+        Owner::Pod {
+            pod,
+            container,
+            job,
+        } => {
+            add_pod(&mut labels, pod, container.as_ref());
+            (&None, job)
         }
-        Owner::Container(id) => labels.extend(known([(CONTAINER_ID, Some(&id.0))])),
-        Owner::Slurm(job) => labels.extend(known([(SLURM_JOB, Some(job))])),
-        Owner::Unit(unit) => labels.extend(known([(UNIT, Some(unit))])),
-        Owner::Host | Owner::Unattributed | Owner::Idle => {}
+        Owner::Container(id, names, by) => {
+            labels.extend(known([
+                (CONTAINER_ID, Some(&id.0)),
+                (RUNTIME_NAME, names.name.as_ref()),
+                (IMAGE, names.image.as_ref()),
+                (COMPOSE_PROJECT, names.project.as_ref()),
+            ]));
+            (&by.user, &by.job)
+        }
+        Owner::Slurm(job) => {
+            labels.extend(known([
+                (SLURM_JOB, Some(&job.id)),
+                (SLURM_ACCOUNT, job.account.as_ref()),
+                (SLURM_PARTITION, job.partition.as_ref()),
+            ]));
+            (&job.user, &None)
+        }
+        Owner::Unit(unit, by) => {
+            labels.extend(known([(UNIT, Some(unit))]));
+            (&by.user, &by.job)
+        }
+        Owner::Host(by) => (&by.user, &by.job),
+        Owner::Unattributed | Owner::Idle => (&None, &None),
+    };
+    if let Some(user) = user {
+        labels.push((USER_ID.into(), user.id.to_string().into()));
+        labels.extend(known([(USER_NAME, user.name.as_ref())]));
     }
+    labels.extend(known(job.iter().map(|job| match job {
+        Job::Slurm(id) => (SLURM_JOB, Some(id)),
+        Job::Batch(id) => (BATCH_JOB, Some(id)),
+    })));
     labels
+}
+
+fn add_pod(labels: &mut Vec<Label>, pod: &PodIdentity, container: Option<&Text>) {
+    let (name, workload) = (pod.name.as_ref(), pod.workload.as_ref());
+    labels.extend(known([
+        (NAMESPACE, name.map(|name| &name.namespace)),
+        (POD_NAME, name.map(|name| &name.name)),
+        (POD_UID, pod.uid.as_ref().map(|uid| &uid.0)),
+        (CONTAINER_NAME, container),
+        (WORKLOAD_KIND, workload.map(|workload| &workload.kind)),
+        (WORKLOAD_NAME, workload.map(|workload| &workload.name)),
+    ]));
+    let controllers = pod.controllers.iter();
+    labels.extend(known(
+        controllers.map(|(kind, name)| (kind.label(), Some(name))),
+    ));
+    for (of, chosen) in [("pod", &pod.labels), ("namespace", &pod.namespace_labels)] {
+        labels.extend(known(
+            chosen
+                .iter()
+                .map(|(key, value)| (format!("k8s.{of}.label.{key}"), Some(value))),
+        ));
+    }
 }
 
 /// Leaves out empty values too, as Prometheus does.
@@ -85,7 +138,7 @@ pub fn record_labels(
         .chain(owner.into_iter().flat_map(owner_labels))
         .chain(known([
             ("gpu.sharing", sharing.as_ref()),
-            ("gpu.resource.name", resource),
+            (RESOURCE, resource),
         ]))
         .collect()
 }
@@ -99,5 +152,6 @@ pub fn label<'a>(labels: &'a [Label], key: &str) -> Option<&'a Text> {
 
 /// Whether a label is one of [`owner_labels`].
 pub fn names_owner(key: &str) -> bool {
-    key == OWNER_KIND || !(key == NODE_NAME || key.starts_with("hw.") || key.starts_with("gpu."))
+    [OWNER_KIND, WORKLOAD_KIND, WORKLOAD_NAME].contains(&key)
+        || !(key == NODE_NAME || key.starts_with("hw.") || key.starts_with("gpu."))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{ContainerId, PodUid, Text};
+use super::{ContainerId, PodUid, Text, Uid};
 
 /// Bytes in a Kubernetes name. A longer one comes from a field that the API server doesn't check, and is no label.
 pub const MAX_NAME_LENGTH: usize = 253;
@@ -12,11 +12,13 @@ pub enum Owner {
     Pod {
         pod: PodIdentity,
         container: Option<Text>,
+        /// A job inside the container has an account for its use. What the pod holds is not in it.
+        job: Option<Job>,
     },
-    Container(ContainerId),
-    Slurm(Text),
-    Unit(Text),
-    Host,
+    Container(ContainerId, ContainerNames, RunBy),
+    Slurm(SlurmJob),
+    Unit(Text, RunBy),
+    Host(RunBy),
     /// What has no known owner.
     Unattributed,
     /// The energy that a GPU draws with nothing to do.
@@ -28,10 +30,10 @@ impl Owner {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Pod { .. } => "pod",
-            Self::Container(_) => "container",
+            Self::Container(..) => "container",
             Self::Slurm(_) => "slurm",
-            Self::Unit(_) => "systemd",
-            Self::Host => "host",
+            Self::Unit(..) => "systemd",
+            Self::Host(_) => "host",
             Self::Unattributed => "unattributed",
             Self::Idle => "idle",
         }
@@ -45,6 +47,52 @@ impl Owner {
     }
 }
 
+/// Who is behind a container, a unit or the host's other processes, where the cgroup tells.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RunBy {
+    pub user: Option<User>,
+    pub job: Option<Job>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct User {
+    pub id: Uid,
+    pub name: Option<Text>,
+}
+
+/// A scheduler's job, by its ID.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Job {
+    Slurm(Text),
+    /// Of PBS, LSF or HTCondor.
+    Batch(Text),
+}
+
+/// Without the prolog, only what its cgroup tells is known.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SlurmJob {
+    pub id: Text,
+    pub user: Option<User>,
+    pub account: Option<Text>,
+    pub partition: Option<Text>,
+}
+
+/// What Docker or Podman knows of a container.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ContainerNames {
+    pub name: Option<Text>,
+    pub image: Option<Text>,
+    /// Compose's.
+    pub project: Option<Text>,
+}
+
+/// The controller at the top of a pod's owners. A bare pod is its own.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Workload {
+    pub kind: Text,
+    pub name: Text,
+}
+
 /// What is known of a pod. It has a UID, a name, or both.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PodIdentity {
@@ -54,6 +102,9 @@ pub struct PodIdentity {
     pub controllers: BTreeMap<ControllerKind, Text>,
     /// Those of `--pod-labels` that it has.
     pub labels: BTreeMap<Text, Text>,
+    pub workload: Option<Workload>,
+    /// Those of `--namespace-labels` that its namespace has.
+    pub namespace_labels: BTreeMap<Text, Text>,
 }
 
 /// The name by which the kubelet knows a pod. A later pod can reuse it.

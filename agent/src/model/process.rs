@@ -1,6 +1,6 @@
 //! What the tracker sees.
 
-use super::{ContainerId, DeviceNumber, Minor, Moment, Pid, PodUid, Text};
+use super::{ContainerId, DeviceNumber, Job, Minor, Moment, Pid, PodUid, Text, Uid};
 
 /// A process, which is its PID plus its start time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -13,7 +13,27 @@ pub struct ProcessId {
 
 /// Whom a cgroup belongs to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Cgroup {
+pub struct Cgroup {
+    pub scope: Scope,
+    /// Whose login or whose Slurm job it is in. A pod has none.
+    pub user: Option<Uid>,
+    /// The job within the scope.
+    pub job: Option<Job>,
+}
+
+impl From<Scope> for Cgroup {
+    fn from(scope: Scope) -> Cgroup {
+        Cgroup {
+            scope,
+            user: None,
+            job: None,
+        }
+    }
+}
+
+/// The part of a cgroup's path that decides the kind of its owner.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Scope {
     Pod {
         uid: PodUid,
         container: Option<ContainerId>,

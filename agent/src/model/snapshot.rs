@@ -169,7 +169,7 @@ label_values! {
 }
 label_values! {
     /// The `source` of `gpuledger.source.up`.
-    Source { Nvml = "nvml", Tracker = "tracker", Kubelet = "kubelet", KubeApi = "kube_api", Store = "store" }
+    Source { Nvml = "nvml", Tracker = "tracker", Kubelet = "kubelet", KubeApi = "kube_api", Slurm = "slurm", Store = "store" }
 }
 
 /// A claim or device ID that should name a GPU, and names none that is known.

@@ -1,15 +1,13 @@
-//! The last good answer of the kubelet, and who holds what by it.
+//! The last good answer of the kubelet, and who holds what by it and by Slurm's prolog.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::allocation::{self, Answer, Fault, Listing, PodView, Resolution, Resources, Tally, Use};
+use super::allocation::{self, Answer, Fault, Listing, PodView, Resolution, Resources, Use};
 use super::devices::Devices;
 use super::directory::{Api, Directory, LONGEST_WAIT};
-use crate::model::{
-    Device, Moment, NameQuery, Owner, PodIdentity, PodName, PodUid, Standing, Text,
-};
+use crate::model::{Device, DeviceId, Moment, NameQuery, PodName, PodUid};
 
 /// How long a kubelet that has just started may take to learn of its pods.
 const RESYNC: Duration = Duration::from_secs(30);
@@ -30,7 +28,7 @@ pub struct Answers {
     /// Whether the kubelet answered when last asked. `None` until then.
     pub up: Option<bool>,
     pub malformed: u64,
-    advertised: Resources,
+    pub advertised: Resources,
     /// Pods of an earlier answer that still run though the kubelet leaves them out, with when that answer was asked for.
     carried: BTreeMap<PodName, Moment>,
     /// Whether a listed name has passed to a new pod since the kubelet was asked.
@@ -44,6 +42,8 @@ pub struct Answers {
     resolved: Option<u64>,
     faults: BTreeSet<(PodName, String)>,
     new_faults: Vec<Fault>,
+    /// The GPUs whose missing size has been logged.
+    sizeless: BTreeSet<DeviceId>,
 }
 
 impl Answers {
@@ -64,6 +64,7 @@ impl Answers {
             resolved: None,
             faults: BTreeSet::new(),
             new_faults: Vec::new(),
+            sizeless: BTreeSet::new(),
         }
     }
 
@@ -175,9 +176,8 @@ impl Answers {
             .filter(|(name, _)| !is_outdated(name))
             .filter_map(|(name, listed)| {
                 let (uid, known) = directory.newest(name).unzip();
-                let unheard = self.up == Some(false) || self.carried.contains_key(name);
-                let ended =
-                    known.is_some_and(|pod| pod.finished || (unheard && pod.cgroup == Some(false)));
+                // Some kubelets go on listing a finished pod with its devices.
+                let ended = known.is_some_and(|pod| pod.finished || pod.cgroup == Some(false));
                 let uses = uid
                     .and_then(|uid| self.uses.get(uid))
                     .map_or(&[][..], Vec::as_slice);
@@ -192,8 +192,9 @@ impl Answers {
             devices: &devices.inventory,
             advertised: &self.advertised,
             slices: &directory.slices,
+            claims: &directory.details.claims,
         };
-        self.resolution = allocation::resolve(&node, pods);
+        self.resolution = allocation::resolve(&node, pods, directory.jobs.running());
         self.outdated = outdated;
         self.note_faults();
         true
@@ -214,6 +215,16 @@ impl Answers {
         }
     }
 
+    /// One for each GPU on which an amount of memory can't be turned into a share.
+    pub fn size_warnings(&mut self) -> Vec<String> {
+        let gpus = self.resolution.pods.values().flat_map(|pod| &pod.sizeless);
+        let new = gpus.filter(|gpu| self.sizeless.insert(DeviceId::clone(gpu)));
+        new.map(|gpu| format!(
+            "NVML doesn't tell the memory size of {gpu}, so the sizes in pods' annotations can't be used. Each pod is billed \
+             for its tokens, or where it has none, the pod that reserves the GPU is billed for all of it"
+        )).collect()
+    }
+
     pub fn take_faults(&mut self) -> Vec<Fault> {
         std::mem::take(&mut self.new_faults)
     }
@@ -224,71 +235,6 @@ impl Answers {
         if !uses.contains(&seen) && uses.len() < MAX_USES {
             uses.push(seen);
             self.invalidate();
-        }
-    }
-
-    pub fn standing(&self, owner: &Owner, device: &Device, directory: &Directory) -> Standing {
-        let standing = match owner {
-            Owner::Pod { pod, container } => {
-                self.pod_standing(pod, container.as_ref(), device, directory)
-            }
-            Owner::Unattributed | Owner::Idle => Standing::Unlisted,
-            _ => Standing::DoesNotHold,
-        };
-        let reserved = self.resolution.reserved.contains(&device.id);
-        if reserved && standing != Standing::Holds {
-            Standing::Uncertain
-        } else {
-            standing
-        }
-    }
-
-    fn pod_standing(
-        &self,
-        pod: &PodIdentity,
-        container: Option<&Text>,
-        device: &Device,
-        directory: &Directory,
-    ) -> Standing {
-        let Some(name) = &pod.name else {
-            return Standing::Unlisted;
-        };
-        let (newest, known) = directory.newest(name).unzip();
-        let resolution = self
-            .resolution
-            .pods
-            .get(name)
-            .filter(|_| newest == pod.uid.as_ref());
-        let Some((resolution, listed)) = resolution.zip(self.listing.get(name)) else {
-            return Standing::Unlisted;
-        };
-        let mut held = resolution
-            .allocations
-            .iter()
-            .map(|allocation| &allocation.device.id);
-        if held.any(|id| *id == device.id || Some(id) == device.parent.as_ref()) {
-            return Standing::Holds;
-        }
-        // Only the API server shows the claims that an old kubelet hides. Where a device plugin
-        // hands out the GPUs, DRA doesn't.
-        let unread = known.is_none_or(|pod| pod.spec.is_none());
-        let has_plugin =
-            || directory.slices.is_empty() && self.advertised.values().any(Tally::names_gpus);
-        let may_claim = match directory.api {
-            Api::Off => false,
-            Api::Down => unread && !has_plugin(),
-            Api::Untried | Api::Up => unread,
-        };
-        if resolution.uncertain || may_claim {
-            Standing::Uncertain
-        } else if listed
-            .containers
-            .iter()
-            .any(|listed| Some(&listed.name) == container)
-        {
-            Standing::DoesNotHold
-        } else {
-            Standing::Unlisted
         }
     }
 
@@ -314,6 +260,5 @@ impl Answers {
                 .cgroups
                 .extend(directory.newest(name).map(|(uid, _)| uid.clone()));
         }
-        query.check_cgroups = self.up == Some(false) || !self.carried.is_empty();
     }
 }

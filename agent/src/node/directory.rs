@@ -1,13 +1,16 @@
-//! The names of pods and containers, from the log directories and the API server. Once an account
-//! has used a name or a label, nothing here changes it.
+//! The names of pods and containers, from the log directories and the API server, and those of the
+//! host's users, containers and jobs. A source that fails takes no name away.
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, SystemTime};
 
+use super::details::Details;
+use super::host::Host;
+use super::jobs::Jobs;
 use crate::model::{
-    ApiPod, ApiReport, ContainerId, Moment, Names, PodIdentity, PodName, PodSpec, PodUid,
-    SliceDevice, Text,
+    ApiPod, ApiQuery, ApiReport, ContainerId, Controller, Moment, Names, PodIdentity, PodName,
+    PodSpec, PodUid, SliceDevice, Text, Wanted,
 };
 
 /// The longest that anything is held back for a source to answer.
@@ -17,7 +20,8 @@ const MAX_PODS: usize = 65_536;
 const MAX_SLICE_DEVICES: usize = 4096;
 
 pub struct KnownPod {
-    pub identity: PodIdentity,
+    identity: PodIdentity,
+    controller: Option<Controller>,
     /// From the API server.
     pub spec: Option<PodSpec>,
     /// Whether the API server says that it has finished or been deleted.
@@ -31,8 +35,8 @@ pub struct KnownPod {
     /// Whether the API server has it now.
     in_api: bool,
     mirror: bool,
-    /// Whether an account carries its labels.
-    fixed: bool,
+    /// Whether it has held or opened a GPU. Only then are its workload and its namespace asked about.
+    is_owner: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -49,6 +53,12 @@ pub struct Directory {
     containers: HashMap<ContainerId, (PodName, Text)>,
     pub slices: Vec<SliceDevice>,
     pub api: Api,
+    pub details: Details,
+    pub host: Host,
+    pub jobs: Jobs,
+    /// Whether this is a Kubernetes node, and whether its namespaces' labels are exported.
+    pub expects_pods: bool,
+    wants_namespaces: bool,
     /// When the latest answered look-up began.
     pub looked: Option<Moment>,
     /// Rises with each change that can alter an identity or an allocation.
@@ -58,13 +68,18 @@ pub struct Directory {
 }
 
 impl Directory {
-    pub fn new(kube_api: bool) -> Directory {
+    pub fn new(kube_api: bool, expects_pods: bool, wants_namespaces: bool) -> Directory {
         Directory {
             pods: HashMap::new(),
             newest: HashMap::new(),
             containers: HashMap::new(),
             slices: Vec::new(),
             api: if kube_api { Api::Untried } else { Api::Off },
+            details: Details::default(),
+            host: Host::default(),
+            jobs: Jobs::default(),
+            expects_pods,
+            wants_namespaces,
             looked: None,
             revision: 0,
             refused: 0,
@@ -84,10 +99,56 @@ impl Directory {
         self.containers.get(id)
     }
 
-    pub fn fix_labels(&mut self, uid: &PodUid) {
+    pub fn note_owner(&mut self, uid: &PodUid) {
         if let Some(pod) = self.pods.get_mut(uid) {
-            pod.fixed = true;
+            pod.is_owner = true;
         }
+    }
+
+    /// All that is known of a pod, and whether nothing more is to be expected.
+    pub fn identity(&self, pod: &KnownPod) -> (PodIdentity, bool) {
+        let mut identity = pod.identity.clone();
+        let workload = pod
+            .controller
+            .as_ref()
+            .map(|it| self.details.workloads.get(it));
+        let namespace = self
+            .namespace_of(pod)
+            .map(|it| self.details.namespaces.get(it));
+        identity.workload = workload.flatten().cloned().flatten().or(identity.workload);
+        identity.namespace_labels = namespace.flatten().cloned().flatten().unwrap_or_default();
+        let is_answered = pod.spec.is_some() && workload != Some(None) && namespace != Some(None);
+        (
+            identity,
+            is_answered || matches!(self.api, Api::Off | Api::Down),
+        )
+    }
+
+    fn namespace_of<'a>(&self, pod: &'a KnownPod) -> Option<&'a Text> {
+        let name = pod.identity.name.as_ref().filter(|_| self.wants_namespaces);
+        name.map(|name| &name.namespace)
+    }
+
+    /// What to ask of the API server, if that has changed.
+    pub fn api_query(&mut self) -> Option<ApiQuery> {
+        let mut query = ApiQuery::new();
+        for pod in self.pods.values() {
+            let claims = pod
+                .spec
+                .iter()
+                .filter(|_| !pod.finished)
+                .flat_map(|spec| &spec.claims);
+            query.extend(
+                claims
+                    .filter_map(|claim| claim.name.clone())
+                    .map(Wanted::Claim),
+            );
+            if pod.is_owner {
+                query.extend(pod.controller.clone().map(Wanted::Workload));
+                query.extend(self.namespace_of(pod).cloned().map(Wanted::Namespace));
+            }
+        }
+        self.details.want(query)
     }
 
     pub fn observe_names(&mut self, mut names: Names, now: Moment) {
@@ -133,19 +194,18 @@ impl Directory {
                 .for_each(KnownPod::delete),
             ApiReport::Slices(mut slices) => {
                 // A kubelet that restarts withdraws its node's slices, and the claims on them go on.
-                let listed: HashSet<_> = slices
-                    .iter()
-                    .map(|device| (device.pool.clone(), device.name.clone()))
-                    .collect();
+                let key = |it: &SliceDevice| [&it.driver, &it.pool, &it.name].map(Text::clone);
+                let listed: HashSet<_> = slices.iter().map(key).collect();
                 slices.extend(
                     self.slices
                         .drain(..)
-                        .filter(|old| !listed.contains(&(old.pool.clone(), old.name.clone()))),
+                        .filter(|old| !listed.contains(&key(old))),
                 );
                 slices.truncate(listed.len().max(MAX_SLICE_DEVICES));
                 self.slices = slices;
             }
             ApiReport::Up(up) => self.api = if up { Api::Up } else { Api::Down },
+            answer => self.details.observe(answer),
         }
     }
 
@@ -153,16 +213,9 @@ impl Directory {
         let Some(pod) = self.enter(&reported.uid, &reported.name, reported.created) else {
             return;
         };
-        if !pod.fixed {
-            pod.identity.controllers.clear();
-            pod.identity.labels.clear();
-        }
-        for (kind, name) in reported.controllers {
-            pod.identity.controllers.entry(kind).or_insert(name);
-        }
-        for (key, value) in reported.exported_labels {
-            pod.identity.labels.entry(key).or_insert(value);
-        }
+        pod.identity.controllers = reported.controllers;
+        pod.identity.labels = reported.exported_labels;
+        (pod.identity.workload, pod.controller) = (Some(reported.workload), reported.controller);
         (pod.spec, pod.finished, pod.in_api, pod.mirror) = (
             Some(reported.spec),
             reported.finished,
@@ -201,7 +254,8 @@ impl Directory {
                 created,
                 in_api: false,
                 mirror: false,
-                fixed: false,
+                controller: None,
+                is_owner: false,
             };
             self.pods.insert(uid.clone(), pod);
             self.revision += 1;

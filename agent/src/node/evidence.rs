@@ -193,10 +193,13 @@ pub fn conduct(node: &Node, now: Moment) -> Vec<(AccountKey, Conduct)> {
             .iter()
             .filter(|(_, is_marked)| **is_marked)
             .map(|(id, _)| *id);
+        // A job's GPUs are fixed before it starts, so any of its processes can testify.
+        let is_known_job = matches!(&**owner, Owner::Slurm(job) if node.answers.resolution.jobs.contains_key(&job.id));
         let lived_through = |id: &ProcessId| {
-            node.answers
-                .exchange
-                .is_some_and(|it| node.processes.lived_through(*id, it.asked, it.arrived))
+            let exchange = node.answers.exchange;
+            is_known_job
+                || exchange
+                    .is_some_and(|it| node.processes.lived_through(*id, it.asked, it.arrived))
         };
         let conduct = Conduct {
             state: occupancy.state,
@@ -234,7 +237,7 @@ fn covers(exemption: &Exemption, owner: &Owner) -> bool {
             .name
             .as_ref()
             .is_some_and(|name| glob.matches(&name.namespace)),
-        (Exemption::Unit(glob), Owner::Unit(unit)) => glob.matches(unit),
+        (Exemption::Unit(glob), Owner::Unit(unit, _)) => glob.matches(unit),
         _ => false,
     }
 }

@@ -6,16 +6,17 @@ use std::time::Duration;
 use super::allocation::{Answer, Fault, Use};
 use super::answers::Answers;
 use super::devices::Devices;
-use super::directory::{Api, Directory};
+use super::directory::Directory;
 use super::holders::Holders;
+use super::identity::Origin;
 use super::occupancy::{Change, Occupancies, Occupancy};
-use super::owners::{Origin, Owners};
+use super::owners::Owners;
 use super::processes::Processes;
 use super::sharers::Sharers;
 use crate::model::{
-    AccountKey, Activity, AllocationState, ApiReport, Attribution, Coverage, Device, DeviceId,
-    DeviceKey, DeviceKind, DeviceNode, Exemption, Moment, NameQuery, Names, Owner, OwnerKey,
-    PodUid, Posting, ProcessId, ProcessReport, Sample, Text,
+    AccountKey, Activity, AllocationState, ApiQuery, ApiReport, Attribution, Coverage, Device,
+    DeviceId, DeviceKey, DeviceKind, DeviceNode, Exemption, HostNames, Moment, Names, Owner,
+    OwnerKey, PodUid, Posting, ProcessId, ProcessReport, Sample, SlurmReport, Text,
 };
 
 /// How often the tables of processes, owners and names are cleared of what has gone.
@@ -27,15 +28,19 @@ pub struct Settings {
     pub sample_interval: Duration,
     /// Whether to keep the figures of single processes, for `ps` and `top`.
     pub by_process: bool,
+    /// Whether this is known to be a Kubernetes node before a kubelet has answered.
+    pub expects_kubelet: bool,
     pub kube_api: bool,
+    pub exports_namespace_labels: bool,
     pub exemptions: Vec<Exemption>,
 }
 
 /// What the node would like its sources to do.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Requests {
     pub ask_kubelet: bool,
     pub look_up_names: bool,
+    pub ask_api: Option<ApiQuery>,
 }
 
 pub struct Node {
@@ -47,7 +52,7 @@ pub struct Node {
     pub(super) answers: Answers,
     pub(super) holders: Holders,
     pub(super) occupancies: Occupancies,
-    refused_processes: u64,
+    pub(super) refused_processes: u64,
     has_new_holders: bool,
     swept: Moment,
     requests: Requests,
@@ -59,7 +64,11 @@ impl Node {
         Node {
             devices: Devices::new(settings.sample_interval),
             processes: Processes::default(),
-            directory: Directory::new(settings.kube_api),
+            directory: Directory::new(
+                settings.kube_api,
+                settings.expects_kubelet,
+                settings.exports_namespace_labels,
+            ),
             owners: Owners::new(),
             answers: Answers::new(now),
             holders: Holders::default(),
@@ -96,6 +105,7 @@ impl Node {
 
     /// `None` is a failure. Exits up to the answer's arrival must have been observed first.
     pub fn observe_kubelet(&mut self, answer: Option<Answer>, now: Moment) {
+        self.directory.expects_pods |= answer.is_some();
         let works = |uid: &PodUid| {
             let mut working = self
                 .occupancies
@@ -121,6 +131,15 @@ impl Node {
 
     pub fn observe_names(&mut self, names: Names, now: Moment) {
         self.directory.observe_names(names, now);
+    }
+
+    pub fn observe_host(&mut self, names: HostNames) {
+        self.directory.revision += u64::from(self.directory.host.observe(names));
+    }
+
+    pub fn observe_slurm(&mut self, report: SlurmReport) {
+        self.directory.jobs.observe(report);
+        self.directory.revision += 1;
     }
 
     pub fn observe_api(&mut self, report: ApiReport, now: Moment) {
@@ -289,6 +308,7 @@ impl Node {
                 now,
             );
             self.warnings.extend(self.holders.find_overlaps());
+            self.warnings.extend(self.answers.size_warnings());
             self.requests.ask_kubelet |= self.answers.outdated && self.answers.up == Some(true);
         }
         let settled = self.owners.settle(&mut self.directory, now, hold_back);
@@ -301,11 +321,19 @@ impl Node {
         if resolved || settled.changed {
             self.apply_allocations(now);
         }
+        self.label_jobs_in_pods();
         self.count_vms(now);
         self.occupancies
             .check_presence(&self.devices, &self.processes, &self.owners, now);
-        if now.since(self.swept) >= SWEEP {
+        let is_due = now.since(self.swept) >= SWEEP;
+        if is_due {
             self.sweep(now);
+        }
+        if self.settings.kube_api
+            && (resolved || settled.changed || is_due || self.owners.any_waiting())
+            && let Some(query) = self.directory.api_query()
+        {
+            self.requests.ask_api = Some(query);
         }
     }
 
@@ -326,7 +354,7 @@ impl Node {
             .iter()
             .filter(|(_, it)| it.is_using || it.contexts > 0)
         {
-            if let Some(Owner::Pod { pod, container }) = occupancy.owner.as_deref()
+            if let Some(Owner::Pod { pod, container, .. }) = occupancy.owner.as_deref()
                 && let Some((name, uid)) = pod.name.as_ref().zip(pod.uid.as_ref())
                 && self
                     .answers
@@ -362,6 +390,28 @@ impl Node {
             occupancy.held_since.get_or_insert(now);
             occupancy.had_limit |= held.allocation.memory_limit.is_some();
             occupancy.allocation = Some(held.allocation.clone());
+        }
+    }
+
+    /// A job's records carry the resource of the pod around it, which tells a bill that its use is paid for.
+    fn label_jobs_in_pods(&mut self) {
+        for (key, occupancy) in &mut self.occupancies.all {
+            if let Some(Owner::Pod {
+                pod, job: Some(_), ..
+            }) = occupancy.owner.as_deref()
+                && occupancy.last_allocation.is_none()
+                && let Some(state) = self.devices.states.get(&key.device)
+                && let Some(held) = pod
+                    .name
+                    .as_ref()
+                    .and_then(|name| self.answers.resolution.pods.get(name))
+            {
+                occupancy.last_allocation = held
+                    .allocations
+                    .iter()
+                    .find(|it| it.covers(&state.device))
+                    .cloned();
+            }
         }
     }
 
@@ -498,36 +548,6 @@ impl Node {
         self.devices.states.get(&key).map(|state| &state.device)
     }
 
-    /// The physical GPUs that are there now.
-    pub fn gpus(&self) -> Vec<(DeviceKey, &Device)> {
-        let states = self.devices.states.iter();
-        let present = states.filter(|(_, it)| it.device.parent.is_none() && it.retired.is_none());
-        present.map(|(key, state)| (*key, &*state.device)).collect()
-    }
-
-    /// The physical GPU that a device is, or is a part of.
-    pub fn gpu_of(&self, device: DeviceKey) -> DeviceKey {
-        let parent = self.device(device).and_then(|it| it.parent.as_ref());
-        parent.and_then(|id| self.devices.key(id)).unwrap_or(device)
-    }
-
-    /// `None` until it has been tried.
-    pub fn kubelet_is_up(&self) -> Option<bool> {
-        self.answers.up
-    }
-
-    pub fn device_key(&self, id: &DeviceId) -> Option<DeviceKey> {
-        self.devices.key(id)
-    }
-
-    pub fn labels(&self, owner: OwnerKey) -> Option<&Arc<Owner>> {
-        self.owners.labels(owner)
-    }
-
-    pub fn process_name(&self, id: ProcessId) -> Option<&Text> {
-        self.processes.get(id).map(|process| &process.name)
-    }
-
     /// Who has a vGPU or a passed-through GPU: the pod that holds it, or else whoever has it open.
     pub(super) fn vm_on(&self, device: DeviceKey) -> OwnerKey {
         let opener = || {
@@ -557,38 +577,5 @@ impl Node {
                 .filter(move |(_, it)| it.is_alive() && has_open(&it.nodes))
                 .map(|(id, _)| id)
         })
-    }
-
-    /// Entries that found a table full, malformed allocations, and devices held more than once over.
-    pub fn counts(&self) -> [u64; 3] {
-        [
-            self.refused_processes + self.directory.refused + self.devices.refused,
-            self.answers.malformed,
-            self.holders.overlaps,
-        ]
-    }
-
-    pub fn awaits_names(&self) -> bool {
-        self.owners.any_waiting()
-    }
-
-    /// Allocations are resolved only once this holds.
-    pub fn knows_devices(&self) -> bool {
-        self.devices.up.is_some()
-    }
-
-    /// Whether each source has been tried, each GPU that can give a window has, and no names are awaited.
-    pub fn is_warm(&self) -> bool {
-        let tried = self.answers.up.is_some() && self.directory.api != Api::Untried;
-        tried && self.devices.have_been_measured() && !self.awaits_names()
-    }
-
-    pub fn name_query(&self, now: Moment) -> NameQuery {
-        let mut query = NameQuery {
-            asked: now,
-            ..self.owners.name_query(&self.directory)
-        };
-        self.answers.add_to_query(&mut query, &self.directory);
-        query
     }
 }

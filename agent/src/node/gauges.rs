@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::allocation::SLURM_GPU;
 use super::devices::DeviceState;
 use super::directory::Api;
 use super::facts::Node;
+use super::identity::Origin;
 use super::occupancy::Occupancy;
-use super::owners::Origin;
 use crate::model::{
     AccountGauges, AccountKey, AllocationState, Attribution, Coverage, DeviceGauges, DeviceId,
     DeviceKey, DeviceKind, Info, Moment, Owner, OwnerKey, Sharing, Source, Status, Text,
@@ -26,7 +27,7 @@ pub fn device_gauges(node: &Node, now: Moment) -> impl Iterator<Item = (DeviceKe
         let zero = (is_gone && state.activity.is_some()).then_some(0);
         let can_be_held = device.kind != DeviceKind::Divided
             && device.share > 0.0
-            && node.answers.exchange.is_some();
+            && (node.answers.exchange.is_some() || node.directory.jobs.is_up() == Some(true));
         let gauges = DeviceGauges {
             device: device.clone(),
             retired: state.retired,
@@ -155,31 +156,45 @@ fn info(state: &DeviceState, occupancy: &Occupancy, now: Moment) -> Info {
 /// How many claims and IDs name no device, by owner and resource.
 pub fn unresolved(node: &Node) -> BTreeMap<(Arc<Owner>, Text), u64> {
     let mut counts = BTreeMap::new();
-    for (pod, resolution) in &node.answers.resolution.pods {
-        for ((container, resource), count) in &resolution.unresolved {
-            let origin = node.owners.find(&Origin::Listed {
-                pod: pod.clone(),
-                container: container.clone(),
-            });
-            if let Some(owner) =
-                origin.and_then(|origin| node.owners.labels(node.owners.key(origin)))
-            {
-                *counts.entry((owner.clone(), resource.clone())).or_default() += count;
-            }
+    let mut add = |origin: Origin, resource: Text, count: u64| {
+        let origin = node.owners.find(&origin);
+        if let Some(owner) = origin.and_then(|origin| node.owners.labels(node.owners.key(origin))) {
+            *counts.entry((owner.clone(), resource)).or_default() += count;
         }
+    };
+    let resolution = &node.answers.resolution;
+    for (pod, resolution) in &resolution.pods {
+        for ((container, resource), count) in &resolution.unresolved {
+            let (pod, container) = (pod.clone(), container.clone());
+            add(Origin::Listed { pod, container }, resource.clone(), *count);
+        }
+    }
+    for (id, job) in resolution.jobs.iter().filter(|(_, job)| job.unresolved > 0) {
+        add(Origin::of_job(id), SLURM_GPU.into(), job.unresolved);
     }
     counts
 }
 
 /// The sources that the node hears from, and whether each works.
 pub fn sources(node: &Node) -> Vec<(Source, bool)> {
-    let api = (node.directory.api != Api::Off)
-        .then_some((Source::KubeApi, node.directory.api == Api::Up));
-    let always = [
-        (Source::Nvml, node.devices.up == Some(true)),
-        (Source::Kubelet, node.answers.up == Some(true)),
+    let Node {
+        directory, answers, ..
+    } = node;
+    let all = [
+        (Source::Nvml, Some(node.devices.up == Some(true))),
+        (
+            Source::Kubelet,
+            directory.expects_pods.then_some(answers.up == Some(true)),
+        ),
+        (
+            Source::KubeApi,
+            (directory.api != Api::Off).then_some(directory.api == Api::Up),
+        ),
+        (Source::Slurm, directory.jobs.is_up()),
     ];
-    always.into_iter().chain(api).collect()
+    all.into_iter()
+        .filter_map(|(source, is_up)| Some((source, is_up?)))
+        .collect()
 }
 
 /// All who are on a GPU, or on one GPU instance of it.

@@ -1,10 +1,11 @@
-//! Who holds each device, by the kubelet's answer.
+//! Who holds each device, by the kubelet's answer and Slurm's prolog.
 
 use std::collections::{BTreeSet, HashSet};
 
 use super::allocation::{Allocation, Resolution};
-use super::owners::{Origin, OriginId, Owners};
-use crate::model::{DeviceId, DeviceKey, Moment, Sharing, Text};
+use super::identity::Origin;
+use super::owners::{OriginId, Owners};
+use crate::model::{DeviceId, DeviceKey, Moment, Sharing};
 
 /// An allocation, with its owner and its device as the node numbers them.
 pub struct Holder {
@@ -17,7 +18,7 @@ pub struct Holder {
 pub struct Holders {
     /// Sorted by device.
     pub all: Vec<Holder>,
-    /// The origins that the kubelet's answer names.
+    /// The origins that hold a device, or an ID that names none.
     pub listed: HashSet<OriginId>,
     /// The devices that are held more than once over, and how often that has begun.
     overlapping: BTreeSet<DeviceKey>,
@@ -50,31 +51,36 @@ impl Holders {
         let mut any_is_new = false;
         self.listed.clear();
         self.all.clear();
+        let mut admit = |origin: Origin, allocation: Option<&Allocation>| {
+            let (origin, is_new) = owners.admit(origin, now);
+            any_is_new |= is_new;
+            self.listed.insert(origin);
+            self.all.extend(allocation.and_then(|allocation| {
+                Some(Holder {
+                    origin,
+                    device: device_key(&allocation.device.id)?,
+                    allocation: allocation.clone(),
+                })
+            }));
+        };
         for (pod, resolution) in &resolution.pods {
-            let mut admit = |container: &Text| {
-                let origin = Origin::Listed {
-                    pod: pod.clone(),
-                    container: container.clone(),
-                };
-                let (origin, is_new) = owners.admit(origin, now);
-                any_is_new |= is_new;
-                self.listed.insert(origin);
-                origin
-            };
-            resolution
+            let unresolved = resolution
                 .unresolved
                 .keys()
-                .for_each(|(container, _)| _ = admit(container));
-            for allocation in &resolution.allocations {
-                let (origin, device) = (
-                    admit(&allocation.container),
-                    device_key(&allocation.device.id),
-                );
-                self.all.extend(device.map(|device| Holder {
-                    origin,
-                    device,
-                    allocation: allocation.clone(),
-                }));
+                .map(|(container, _)| (container, None));
+            let held = resolution
+                .allocations
+                .iter()
+                .map(|it| (&it.container, Some(it)));
+            for (container, allocation) in unresolved.chain(held) {
+                let (pod, container) = (pod.clone(), container.clone());
+                admit(Origin::Listed { pod, container }, allocation);
+            }
+        }
+        for (id, job) in &resolution.jobs {
+            let unresolved = (job.unresolved > 0).then_some(None);
+            for allocation in job.allocations.iter().map(Some).chain(unresolved) {
+                admit(Origin::of_job(id), allocation);
             }
         }
         self.all.sort_by_key(|held| (held.device, held.origin));
@@ -99,8 +105,8 @@ impl Holders {
             {
                 self.overlaps += 1;
                 warnings.push(format!(
-                    "the kubelet has given {} to {} containers at once, which hold more than all of it. Each is billed \
-                     in full. Check for a second device plugin, or a finished pod that is still listed",
+                    "{} is given to {} containers or jobs at once, which hold more than all of it. Each is billed \
+                     in full. Check for a second device plugin or scheduler, or a finished pod that is still listed",
                     device.id,
                     held.len()
                 ));

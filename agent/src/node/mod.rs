@@ -5,18 +5,24 @@
 
 pub mod allocation;
 mod answers;
+mod details;
 mod devices;
 mod directory;
 mod evidence;
 mod facts;
 mod gauges;
 mod holders;
+mod host;
+mod identity;
+mod jobs;
 mod mps;
 mod occupancy;
 mod owners;
 mod process_rows;
 mod processes;
+mod questions;
 mod sharers;
+mod standing;
 
 pub use directory::LONGEST_WAIT;
 pub use evidence::{conduct, evidence, tenure};

@@ -16,6 +16,7 @@ pub struct Occupancy {
     pub owner: Option<Arc<Owner>>,
     pub allocation: Option<Allocation>,
     /// The one that it has just given up, so that its labels stay while its last ticks arrive.
+    /// A job inside a pod has the pod's here, for the labels alone.
     pub last_allocation: Option<Allocation>,
     /// When it was first seen to hold the device.
     pub held_since: Option<Moment>,

@@ -4,20 +4,12 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::directory::{Api, Directory, KnownPod, LONGEST_WAIT};
-use crate::model::{
-    Cgroup, ContainerId, Moment, NameQuery, Owner, OwnerKey, PodIdentity, PodName, PodUid, Text,
-};
+use super::directory::{Api, Directory, LONGEST_WAIT};
+use super::identity::Origin;
+use crate::model::{HostQuery, Moment, NameQuery, Owner, OwnerKey, PodName, Scope};
 
 /// A pod waits so many times longer for its names while the API server has yet to give its first answer.
 const FIRST_LISTING: u32 = 10;
-
-/// An owner as one source knows it. Origins that come to the same labels are one owner.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Origin {
-    Cgroup(Cgroup),
-    Listed { pod: PodName, container: Text },
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct OriginId(u64);
@@ -102,7 +94,7 @@ impl Owners {
             let entry = self.entries.values().find(|entry| entry.key == key);
             entry
                 .map_or(Owner::Unattributed, |entry| {
-                    identify(&entry.origin, directory).0
+                    entry.origin.identify(directory).0
                 })
                 .into()
         })
@@ -135,7 +127,10 @@ impl Owners {
             .values_mut()
             .filter(|entry| revised || entry.labels.is_none())
         {
-            let (owner, complete) = identify(&entry.origin, directory);
+            let (owner, complete) = entry.origin.identify(directory);
+            if let Some(uid) = owner.pod().and_then(|pod| pod.uid.as_ref()) {
+                directory.note_owner(uid);
+            }
             match &entry.labels {
                 Some(old) if **old == owner => continue,
                 Some(_) => {
@@ -157,9 +152,6 @@ impl Owners {
                 }
             };
             if complete || hold_back.is_none_or(|wait| now.since(entry.since) >= patience(wait)) {
-                if let Some(uid) = owner.pod().and_then(|pod| pod.uid.as_ref()) {
-                    directory.fix_labels(uid);
-                }
                 let owner = Arc::new(owner);
                 let key = *self.keys.entry(owner.clone()).or_insert_with(&mut issue);
                 entry.labels = Some(self.labels.entry(key).or_insert(owner).clone());
@@ -199,6 +191,20 @@ impl Owners {
         query
     }
 
+    /// The users and containers that wait for their names.
+    pub fn host_query(&self, directory: &Directory) -> HostQuery {
+        let mut query = HostQuery::default();
+        for Entry { origin, .. } in self.entries.values().filter(|it| it.labels.is_none()) {
+            query.users.extend(origin.user());
+            if let Some(Scope::Container(id)) = origin.scope()
+                && !directory.host.containers.contains_key(id)
+            {
+                query.containers.insert(id.clone(), origin.user());
+            }
+        }
+        query
+    }
+
     /// Forgets the named origins that aren't `in_use`, and then the names that no one needs.
     pub fn forget<'a>(
         &mut self,
@@ -220,13 +226,24 @@ impl Owners {
         for name in listed {
             names.insert(name);
         }
+        let (mut users, mut jobs) = (HashSet::new(), HashSet::new());
         for entry in self.entries.values() {
             let (uid, container) = entry.origin.ids();
             let pod = entry.labels.as_ref().and_then(|owner| owner.pod());
             uids.extend(uid.or(pod.and_then(|pod| pod.uid.as_ref())));
             names.extend(pod.and_then(|pod| pod.name.as_ref()));
             containers.extend(container);
+            users.extend(entry.origin.user());
+            if let Some(Scope::Slurm(job)) = entry.origin.scope() {
+                jobs.insert(job);
+            }
         }
+        directory.host.users.retain(|id, _| users.contains(id));
+        directory
+            .host
+            .containers
+            .retain(|id, _| containers.contains(id));
+        directory.jobs.forget(&jobs);
         directory.forget(&uids, &names, &containers);
     }
 
@@ -251,77 +268,24 @@ pub struct Settled {
     pub named: BTreeMap<OwnerKey, OwnerKey>,
 }
 
-impl Origin {
-    fn ids(&self) -> (Option<&PodUid>, Option<&ContainerId>) {
-        match self {
-            Self::Cgroup(Cgroup::Pod { uid, container }) => (Some(uid), container.as_ref()),
-            Self::Cgroup(Cgroup::Container(id)) => (None, Some(id)),
-            _ => (None, None),
-        }
-    }
-}
-
 impl Entry {
+    /// Whether a look-up that can name it has yet to be answered.
     fn awaits_look_up(&self, directory: &Directory, now: Moment) -> bool {
-        let named = matches!(
-            self.origin,
-            Origin::Cgroup(Cgroup::Slurm(_) | Cgroup::Unit(_) | Cgroup::Host)
-        );
-        !named
-            && directory.looked.is_none_or(|looked| looked < self.since)
-            && now.since(self.since) < LONGEST_WAIT
-    }
-}
-
-/// The owner by what is known now, and whether nothing more is to be expected.
-fn identify(origin: &Origin, directory: &Directory) -> (Owner, bool) {
-    let pod = |known: Option<&KnownPod>, bare: PodIdentity, container: Option<Text>| {
-        let complete = known
-            .is_some_and(|pod| pod.spec.is_some() || matches!(directory.api, Api::Off | Api::Down));
-        (
-            Owner::Pod {
-                pod: known.map_or(bare, |pod| pod.identity.clone()),
-                container,
-            },
-            complete,
-        )
-    };
-    let by_name = |name: &PodName, container: &Text| {
-        let bare = PodIdentity {
-            name: Some(name.clone()),
-            ..PodIdentity::default()
+        let (origin, is_old) = (&self.origin, |looked: Option<Moment>| {
+            looked < Some(self.since)
+        });
+        let (in_logs, on_host) = match origin.scope() {
+            None | Some(Scope::Pod { .. }) => (true, false),
+            Some(Scope::Container(id)) => (true, !directory.host.containers.contains_key(id)),
+            Some(_) => (false, false),
         };
-        pod(
-            directory.newest(name).map(|(_, pod)| pod),
-            bare,
-            Some(container.clone()),
-        )
-    };
-    match origin {
-        Origin::Listed { pod, container } => by_name(pod, container),
-        Origin::Cgroup(Cgroup::Pod { uid, container }) => {
-            let name = container
-                .as_ref()
-                .and_then(|id| directory.container(id))
-                .map(|(_, name)| name.clone());
-            let named = name.is_some() == container.is_some();
-            let (owner, complete) = pod(
-                directory.pod(uid),
-                PodIdentity {
-                    uid: Some(uid.clone()),
-                    ..PodIdentity::default()
-                },
-                name,
-            );
-            (owner, complete && named)
-        }
-        // A cgroup path can hide the pod that a container belongs to.
-        Origin::Cgroup(Cgroup::Container(id)) => match directory.container(id) {
-            Some((pod, container)) => by_name(pod, container),
-            None => (Owner::Container(id.clone()), false),
-        },
-        Origin::Cgroup(Cgroup::Slurm(job)) => (Owner::Slurm(job.clone()), true),
-        Origin::Cgroup(Cgroup::Unit(unit)) => (Owner::Unit(unit.clone()), true),
-        Origin::Cgroup(Cgroup::Host) => (Owner::Host, true),
+        let is_nameless = origin
+            .user()
+            .is_some_and(|id| !directory.host.users.contains_key(&id));
+        let is_job = matches!(origin.scope(), Some(Scope::Slurm(_)));
+        let awaits = (in_logs && (is_old(directory.looked) || directory.details.awaits_answers()))
+            || ((on_host || is_nameless) && is_old(directory.host.looked))
+            || (is_job && !directory.jobs.has_reported());
+        awaits && now.since(self.since) < LONGEST_WAIT
     }
 }

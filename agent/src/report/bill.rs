@@ -71,7 +71,7 @@ impl Bill {
         }
         // The sort is stable, so equal rows stay in the order of their keys.
         bill.rows.sort_by_key(|row| match is_of_waste {
-            true => (None, Reverse((None, row.sums.idle))),
+            true => (None, Reverse((Some(row.sums.idle), row.sums.idle_memory))),
             false => (row.day, Reverse((row.cost, row.sums.billed))),
         });
         let sum = |cost: fn(&Row) -> Option<u128>| bill.rows.iter().map(cost).sum::<Option<u128>>();
@@ -98,6 +98,7 @@ impl Bill {
         };
         let (mut cost, mut idle_cost) = (Cost::default(), Cost::default());
         for (model, sums) in models {
+            let sums = &sums.settled();
             row.sums.add(sums);
             if sums.billed == 0 && sums.held == 0 {
                 continue;

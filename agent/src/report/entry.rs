@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use super::query::{Labels, Place, Query};
 use crate::model::{
-    CONTAINER_ID, CONTAINER_NAME, DEVICE_ID, Date, LEDGER_ID, MIG_PROFILE, MODEL, NAMESPACE,
-    NODE_NAME, OWNER_KIND, PARENT, POD_NAME, POD_UID, SLURM_JOB, Text, UNIT,
+    BATCH_JOB, CONTAINER_ID, CONTAINER_NAME, DEVICE_ID, Date, LEDGER_ID, MIG_PROFILE, MODEL,
+    NAMESPACE, NODE_NAME, OWNER_KIND, PARENT, POD_NAME, POD_UID, RESOURCE, SLURM_JOB, Text, UNIT,
+    USER_ID,
 };
 
 /// The labels that tell one account of a ledger from another.
-const ACCOUNT: [&str; 9] = [
+const ACCOUNT: [&str; 11] = [
     DEVICE_ID,
     OWNER_KIND,
     NAMESPACE,
@@ -20,6 +21,8 @@ const ACCOUNT: [&str; 9] = [
     CONTAINER_ID,
     SLURM_JOB,
     UNIT,
+    USER_ID,
+    BATCH_JOB,
 ];
 
 #[derive(Clone, Debug)]
@@ -42,7 +45,7 @@ pub enum Id {
     Open,
 }
 
-/// Nanoseconds, millijoules and bytes.
+/// Nanoseconds, millijoules, bytes and byte-seconds.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Figures {
     pub held: Option<u64>,
@@ -52,6 +55,7 @@ pub struct Figures {
     pub video: Option<u64>,
     pub energy: Option<u64>,
     pub memory_peak: Option<u64>,
+    pub memory_time: Option<u64>,
     pub device_memory: Option<u64>,
     pub observed: Option<u64>,
     pub unallocated: Option<u64>,
@@ -62,6 +66,8 @@ pub struct Figures {
 pub struct Subject {
     pub place: Option<Arc<Place>>,
     pub is_of_account: bool,
+    /// Whether it is a job inside a pod that holds the device, and so pays for the job's use.
+    pub is_prepaid: bool,
     pub ledger: Option<Text>,
     pub node: Option<Text>,
     /// The physical GPU.
@@ -75,7 +81,7 @@ pub struct Subject {
 impl Subject {
     /// The labels that [`Subject::new`] reads.
     pub fn labels(query: &Query) -> Vec<String> {
-        let own = [LEDGER_ID, NODE_NAME, PARENT, MIG_PROFILE].into_iter();
+        let own = [LEDGER_ID, NODE_NAME, PARENT, MIG_PROFILE, RESOURCE].into_iter();
         let own = own.chain(ACCOUNT).map(str::to_owned);
         own.chain(query.labels()).collect()
     }
@@ -88,6 +94,10 @@ impl Subject {
         Subject {
             place: query.place(labels).map(Arc::new),
             is_of_account: labels(OWNER_KIND).is_some(),
+            is_prepaid: labels(OWNER_KIND) == Some("pod")
+                && labels(RESOURCE)
+                    .and(labels(SLURM_JOB).or(labels(BATCH_JOB)))
+                    .is_some(),
             ledger: labels(LEDGER_ID).map(Text::from),
             node: labels(NODE_NAME).map(Text::from),
             gpu: labels(PARENT).or(labels(DEVICE_ID)).map(Text::from),

@@ -7,7 +7,9 @@ use jiff::civil;
 
 use super::dates;
 use crate::model::{
-    CONTAINER_ID, ControllerKind, MODEL, NAMESPACE, NODE_NAME, POD_NAME, SLURM_JOB, Text, UNIT,
+    BATCH_JOB, COMPOSE_PROJECT, CONTAINER_ID, CONTAINER_NAME, ControllerKind, IMAGE, MODEL,
+    NAMESPACE, NODE_NAME, POD_NAME, RUNTIME_NAME, SLURM_ACCOUNT, SLURM_JOB, SLURM_PARTITION, Text,
+    UNIT, USER_ID, USER_NAME, WORKLOAD_KIND, WORKLOAD_NAME,
 };
 
 /// Stands for a key that a record lacks.
@@ -18,9 +20,16 @@ pub enum Key {
     Group,
     Namespace,
     Workload,
+    Kind,
     Pod,
+    Container,
+    Image,
+    Project,
+    Unit,
     User,
     Job,
+    Account,
+    Partition,
     Node,
     Model,
     Day,
@@ -28,13 +37,20 @@ pub enum Key {
     Label(String),
 }
 
-const NAMES: [(&str, Key); 10] = [
+const NAMES: [(&str, Key); 17] = [
     ("group", Key::Group),
     ("namespace", Key::Namespace),
     ("workload", Key::Workload),
+    ("kind", Key::Kind),
     ("pod", Key::Pod),
+    ("container", Key::Container),
+    ("image", Key::Image),
+    ("project", Key::Project),
+    ("unit", Key::Unit),
     ("user", Key::User),
     ("job", Key::Job),
+    ("account", Key::Account),
+    ("partition", Key::Partition),
     ("node", Key::Node),
     ("model", Key::Model),
     ("day", Key::Day),
@@ -48,14 +64,16 @@ impl Key {
         let labels = match self {
             Key::Group => vec![
                 NAMESPACE,
-                "slurm.account",
-                "user.name",
-                "container.name",
+                SLURM_ACCOUNT,
+                USER_NAME,
+                USER_ID,
+                COMPOSE_PROJECT,
+                RUNTIME_NAME,
                 CONTAINER_ID,
                 UNIT,
             ],
             Key::Workload => [
-                &["gpu.workload.name"][..],
+                &[WORKLOAD_NAME][..],
                 &[
                     CronJob,
                     Deployment,
@@ -65,13 +83,27 @@ impl Key {
                     Job,
                 ]
                 .map(ControllerKind::label),
-                &[POD_NAME, SLURM_JOB, "container.name", CONTAINER_ID, UNIT],
+                &[
+                    POD_NAME,
+                    SLURM_JOB,
+                    BATCH_JOB,
+                    RUNTIME_NAME,
+                    CONTAINER_ID,
+                    UNIT,
+                ],
             ]
             .concat(),
             Key::Namespace => vec![NAMESPACE],
             Key::Pod => vec![POD_NAME],
-            Key::User => vec!["user.name", "user.id"],
-            Key::Job => vec![SLURM_JOB, "batch.job.id"],
+            Key::User => vec![USER_NAME, USER_ID],
+            Key::Kind => vec![WORKLOAD_KIND],
+            Key::Container => vec![CONTAINER_NAME, RUNTIME_NAME, CONTAINER_ID],
+            Key::Image => vec![IMAGE],
+            Key::Project => vec![COMPOSE_PROJECT],
+            Key::Unit => vec![UNIT],
+            Key::Account => vec![SLURM_ACCOUNT],
+            Key::Partition => vec![SLURM_PARTITION],
+            Key::Job => vec![SLURM_JOB, BATCH_JOB],
             Key::Node => vec![NODE_NAME],
             Key::Model => vec![MODEL],
             Key::Day | Key::Month => vec![],

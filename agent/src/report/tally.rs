@@ -148,9 +148,7 @@ impl Tally {
         if !is_in_period {
             return Ok(());
         }
-        let mut figures = entry.figures;
-        figures.device_memory = figures.device_memory.or(subject.named_memory);
-        self.post(place, *start..*end, &Sums::of(&figures, self.query.basis))
+        self.post(place, *start..*end, &Sums::of(entry, self.query.basis))
     }
 
     /// Takes the sums of records that are in the period, and start on one day.

@@ -19,6 +19,7 @@ pub fn pod(name: &str) -> Arc<Owner> {
     Arc::new(Owner::Pod {
         pod,
         container: Some("main".into()),
+        job: None,
     })
 }
 

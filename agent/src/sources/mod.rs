@@ -2,6 +2,9 @@
 
 pub mod cgroup;
 pub mod gpu;
+pub mod host;
 pub mod kubelet;
+mod links;
 pub mod pods;
+pub mod slurm;
 pub mod tracker;

@@ -7,8 +7,8 @@ use std::time::{Duration, SystemTime};
 use serde_json::Value;
 
 use crate::model::{
-    CONTAINER_ID, CONTAINER_NAME, Label, NAMESPACE, OWNER_KIND, Owner, POD_NAME, POD_UID,
-    SLURM_JOB, UNIT, label, owner_labels,
+    BATCH_JOB, CONTAINER_ID, CONTAINER_NAME, Label, NAMESPACE, OWNER_KIND, Owner, POD_NAME,
+    POD_UID, RUNTIME_NAME, SLURM_JOB, UNIT, USER_ID, USER_NAME, label, owner_labels,
 };
 
 /// Whether a terminal would obey `c`, or reorder a line for it.
@@ -50,7 +50,7 @@ pub fn json_text(value: &Value) -> String {
     safe
 }
 
-/// An owner in a few words: `ml/train-0/worker`, `slurm:4711`. Not yet [`printable`].
+/// An owner in a few words: `ml/train-0/worker`, `slurm:4711(ada)`, `systemd:pbs.service#640`. Not yet [`printable`].
 pub fn owner_name(owner: &Owner) -> String {
     owner_name_in(&owner_labels(owner))
 }
@@ -59,20 +59,28 @@ pub fn owner_name(owner: &Owner) -> String {
 pub fn owner_name_in(labels: &[Label]) -> String {
     let get = |key: &str| label(labels, key);
     let kind = get(OWNER_KIND).map_or("", |kind| kind);
-    let id = [POD_UID, CONTAINER_ID, SLURM_JOB, UNIT]
+    let id = [POD_UID, RUNTIME_NAME, CONTAINER_ID, UNIT]
         .into_iter()
         .find_map(get);
-    let name = match (get(NAMESPACE).zip(get(POD_NAME)), id) {
+    let is_pod = get(POD_UID).or(get(POD_NAME)).is_some();
+    let name = match (get(NAMESPACE).zip(get(POD_NAME)), id.or(get(SLURM_JOB))) {
         (Some((namespace, pod)), _) => format!("{namespace}/{pod}"),
         // A runtime's ID is shortened as Docker does. An LXC container's name is not.
-        (None, Some(id)) if kind == "container" && id.len() == 64 => format!("{kind}:{id:.12}"),
+        (None, Some(id)) if Some(id) == get(CONTAINER_ID) && id.len() == 64 => {
+            format!("{kind}:{id:.12}")
+        }
         (None, Some(id)) => format!("{kind}:{id}"),
         (None, None) => kind.to_owned(),
     };
-    match get(CONTAINER_NAME) {
-        Some(container) => format!("{name}/{container}"),
-        None => name,
-    }
+    let container = get(CONTAINER_NAME).map(|it| format!("/{it}"));
+    let job = get(BATCH_JOB)
+        .or(get(SLURM_JOB).filter(|_| is_pod))
+        .map(|it| format!("#{it}"));
+    let user = get(USER_NAME).or(get(USER_ID)).map(|it| format!("({it})"));
+    [Some(name), container, job, user]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 /// RFC 3339 in UTC, to the millisecond.

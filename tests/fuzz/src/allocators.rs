@@ -11,11 +11,14 @@ const GPU: &str = "GPU-aaaaaaaa-0000-0000-0000-000000000001";
 const DIVIDED: &str = "GPU-bbbbbbbb-0000-0000-0000-000000000002";
 const MIG: &str = "MIG-cccccccc-0000-0000-0000-000000000003";
 const RESOURCE: &str = "nvidia.com/gpu";
-const KEYS: [&str; 8] = [
+const KEYS: [&str; 11] = [
     "hami.io/vgpu-devices-allocated",
     "hami.io/vgpu-mig-allocations",
     "volcano.sh/vgpu-ids-new",
     "ALIYUN_COM_GPU_MEM_IDX",
+    "volcano.sh/gpu-index",
+    "nvidia.com/container.main.gpu-memory.request",
+    "nvidia.com/container.main.gpu-memory.limit",
     "gpu-fraction",
     "gpu-memory",
     "gpu-fraction-num-devices",
@@ -109,7 +112,7 @@ pub fn annotations(bytes: &[u8]) {
         containers: vec![ContainerSpec {
             name: "main".into(),
             init: false,
-            resources: vec![RESOURCE.into()],
+            resources: [(RESOURCE.into(), 1)].into(),
         }],
         ..grouped()
     };
@@ -156,6 +159,7 @@ fn resolve(ids: Vec<&[u8]>, claims: Vec<Claim>, spec: &PodSpec) {
             devices: &*DEVICES,
             advertised: &advertised,
             slices: &[],
+            claims: &Default::default(),
         },
         [
             PodView {
@@ -171,6 +175,7 @@ fn resolve(ids: Vec<&[u8]>, claims: Vec<Claim>, spec: &PodSpec) {
                 uses: &[],
             },
         ],
+        [],
     );
     for pod in resolution.pods.values() {
         assert!(

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::{env, fs};
 
-use crate::model::{Cgroup, PciAddress, Pid};
+use crate::model::{PciAddress, Pid, Scope};
 use crate::sources::gpu::{information, pci_ids, profile};
-use crate::sources::pods::{logs, objects};
+use crate::sources::pods::{claims, controllers, logs, objects};
+use crate::sources::slurm::{gres::Table, job::JobFile};
 use crate::sources::tracker::{btf::Btf, event, majors::Majors, process::Live};
 
 /// For the parsers that read their own file.
@@ -17,7 +18,7 @@ static PROC: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 pub fn cgroup(bytes: &[u8]) {
-    if let Cgroup::Pod { uid, container } = crate::sources::cgroup::from_file(bytes) {
+    if let Scope::Pod { uid, container } = crate::sources::cgroup::from_file(bytes).scope {
         assert!(matches!(uid.0.len(), 32 | 36));
         assert!(container.is_none_or(|id| id.0.len() == 64));
     }
@@ -79,11 +80,38 @@ pub fn log_names(bytes: &[u8]) {
 
 pub fn api_objects(bytes: &[u8]) {
     if let Ok(pod) = serde_json::from_slice::<objects::Pod>(bytes) {
-        pod.read(&["team".to_owned()]);
+        let controller = pod.read(&["team".to_owned()]).controller;
+        let path = controller
+            .and_then(|it| controllers::path(&it))
+            .unwrap_or_default();
+        assert!(
+            !path.contains("/.") && !path.contains(['?', '#', '%']),
+            "{path}"
+        );
     }
-    if let Ok(slice) = serde_json::from_slice::<objects::Slice>(bytes) {
+    if let Ok(slice) = serde_json::from_slice::<claims::Slice>(bytes) {
         slice.read();
     }
+    if let Ok(claim) = serde_json::from_slice::<claims::Claim>(bytes) {
+        claim.read();
+    }
+}
+
+/// The bytes are each of the prolog's three files, and the driver's list of MIG minors.
+pub fn slurm_files(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let file = JobFile::parse(&text);
+    file.job(&"1".into());
+    let (gpus, _) = file
+        .gpus(
+            || Some(Table::parse(&text, &text)),
+            || Some(text.to_string()),
+        )
+        .unwrap();
+    assert!(gpus.iter().all(|gpu| {
+        gpu.shards
+            .is_none_or(|part| part.is_finite() && part >= 0.0)
+    }));
 }
 
 pub fn driver_files(bytes: &[u8]) {

@@ -20,11 +20,11 @@ mod node {
 #[path = "../../../agent/src/sources"]
 mod sources {
     pub mod cgroup;
+    pub mod links;
 
     pub mod gpu {
         #[path = "survey/information.rs"]
         pub mod information;
-        pub mod links;
         #[path = "survey/pci_ids.rs"]
         pub mod pci_ids;
         #[path = "worker/profile.rs"]
@@ -32,8 +32,16 @@ mod sources {
     }
 
     pub mod pods {
+        pub mod claims;
+        pub mod controllers;
         pub mod logs;
+        pub mod metadata;
         pub mod objects;
+    }
+
+    pub mod slurm {
+        pub mod gres;
+        pub mod job;
     }
 
     pub mod tracker {

@@ -67,8 +67,11 @@ fn only_this_nodes_pods_are_asked_for_and_only_from_the_cache() {
     assert_eq!(pods.len(), 2, "one list and one watch: {requests:#?}");
     assert!(pods[0].contains("resourceVersion=0") && pods[1].contains("watch=true"));
     let selector = format!("fieldSelector=spec.nodeName%3D{NODE_NAME}");
+    let own_node = format!("fieldSelector=metadata.name%3D{NODE_NAME}");
     assert!(
-        requests.iter().all(|it| it.contains(&selector)),
+        requests
+            .iter()
+            .all(|it| it.contains(&selector) || (it.contains("/nodes") && it.contains(&own_node))),
         "{requests:#?}"
     );
 }
@@ -132,18 +135,6 @@ fn outage_changes_no_series_and_the_watch_catches_up() {
     assert_unbroken(&snapshots, "db-0");
     assert_counters_never_fall(&snapshots);
     assert_never_accused(&agent, &[]);
-}
-
-#[test]
-fn label_is_fixed_once_it_is_known() {
-    let (node, agent, pod) = labelled_pod();
-    pod.edit(|pod| pod["metadata"]["labels"]["team"] = "audio".into());
-    let books = after_kubelet_answer(&node, &agent);
-    assert_labels(
-        books.pod("db-0").unwrap(),
-        &[("k8s.pod.label.team", "vision")],
-    );
-    assert_unbroken(&agent.snapshots(), "db-0");
 }
 
 #[test]

@@ -44,11 +44,11 @@ fn a_gpu_that_two_pods_hold_whole_is_logged_and_counted_once() {
         .holds(GPU, [node.uuid(0)])
         .start()
         .run(Context::on(0));
-    agent.wait_for_log("the kubelet has given");
+    agent.wait_for_log("hold more than all of it");
     node.pod("ml", "bystander").start().run(Context::on(0));
     let books = after_kubelet_answer(&node, &agent);
     assert_eq!(books.agent.number(OVERLAPPING), 1.0);
-    let lines = agent.logged("the kubelet has given");
+    let lines = agent.logged("hold more than all of it");
     assert!(
         lines.len() == 1 && lines[0].contains(&node.uuid(0)),
         "{lines:?}"

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use gpuledger::model::Cgroup;
+use gpuledger::model::{Cgroup, Scope};
 use gpuledger_tests::{Holder, Pod};
 
 use crate::watch::Setting;
@@ -18,7 +18,7 @@ crate::in_modes! {
 /// The owner of the pod's container `main`.
 fn owner(pod: &Pod) -> Cgroup {
     let owner = gpuledger::sources::cgroup::from_paths([pod.container_cgroup("main").as_str()]);
-    assert!(matches!(&owner, Cgroup::Pod { uid, container: Some(_) } if *uid.0 == *pod.uid()));
+    assert!(matches!(&owner.scope, Scope::Pod { uid, container: Some(_) } if *uid.0 == *pod.uid()));
     owner
 }
 
@@ -69,7 +69,7 @@ fn any_one_hierarchy_can_name_the_owner(setting: &Setting) {
         fs::write(job.join("cgroup.procs"), process.pid().to_string()).unwrap();
         watch.until_open(process.open(&setting.device).pid(), setting.gpu);
         let (_, owner) = watch.identity(process.pid()).unwrap();
-        assert_eq!(*owner, Cgroup::Slurm("42".into()), "{mount:?}");
+        assert_eq!(*owner, Scope::Slurm("42".into()).into(), "{mount:?}");
         tried += 1;
     }
     assert!(tried > 0, "no hierarchy is mounted in the usual places");

@@ -7,7 +7,7 @@ use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
 use clap::{Args, ValueEnum};
 
 use crate::model::{Exemption, Text, TrackerMode};
-use crate::sources::{gpu, kubelet, pods, tracker};
+use crate::sources::{gpu, host, kubelet, pods, slurm, tracker};
 use crate::{engine, node};
 
 #[derive(Args, Clone, Debug)]
@@ -45,7 +45,7 @@ pub struct SourceArgs {
     #[arg(long, env = "GPULEDGER_KUBELET_SOCKET", value_name = "PATH")]
     pub kubelet_socket: Option<PathBuf>,
 
-    /// Where the searches for the library and the socket start
+    /// Where the searches for the library, the socket, Slurm's jobs and the host's names start
     #[arg(
         long,
         env = "GPULEDGER_HOST_ROOT",
@@ -85,13 +85,21 @@ pub struct SourceArgs {
     #[arg(long, env = "GPULEDGER_NODE_NAME", value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub node_name: Option<String>,
 
-    /// Watch this node's pods and ResourceSlices for owners, annotations and claims
+    /// Ask the API server for this node's pods' workloads, annotations and claims, and for GPU Operator's pauses
     #[arg(long, env = "GPULEDGER_KUBE_API", value_parser = BoolishValueParser::new())]
     pub kube_api: bool,
 
     /// Pod labels to export; needs --kube-api
     #[arg(long, env = "GPULEDGER_POD_LABELS", value_name = "A,B", value_delimiter = ',', value_parser = label_key)]
     pub pod_labels: Vec<String>,
+
+    /// Namespace labels to export; needs --kube-api
+    #[arg(long, env = "GPULEDGER_NAMESPACE_LABELS", value_name = "A,B", value_delimiter = ',', value_parser = label_key)]
+    pub namespace_labels: Vec<String>,
+
+    /// Keep the driver open while GPU Operator has paused its clients
+    #[arg(long, env = "GPULEDGER_IGNORE_GPU_OPERATOR", value_parser = BoolishValueParser::new())]
+    pub ignore_gpu_operator: bool,
 
     /// Who may use GPUs without asking: namespace=GLOB or unit=GLOB; repeats
     #[arg(
@@ -111,11 +119,22 @@ impl SourceArgs {
             gpu: self.gpu(interval),
             kubelet: self.into(),
             pods: self.into(),
+            host: host::Settings {
+                host_root: self.host_root.clone(),
+                proc_root: self.proc_root.clone(),
+            },
+            slurm: slurm::Settings {
+                host_root: self.host_root.clone(),
+                proc_root: self.proc_root.clone(),
+                sys_root: self.sys_root.clone(),
+            },
             node: node::Settings {
                 name: self.node(),
                 sample_interval: self.sample_interval,
                 by_process: false,
+                expects_kubelet: kubelet::Settings::from(self).is_expected(),
                 kube_api: self.kube_api,
+                exports_namespace_labels: !self.namespace_labels.is_empty(),
                 exemptions: self.exempt.clone(),
             },
             interval,
@@ -170,6 +189,10 @@ impl From<&SourceArgs> for kubelet::Settings {
     fn from(args: &SourceArgs) -> Self {
         Self {
             socket: args.kubelet_socket.clone(),
+            // The kubelet sets that variable in every pod.
+            is_declared: args.kubelet_socket.is_some()
+                || args.kube_api
+                || std::env::var_os("KUBERNETES_SERVICE_HOST").is_some(),
             host_root: args.host_root.clone(),
         }
     }
@@ -182,6 +205,8 @@ impl From<&SourceArgs> for pods::Settings {
             sys_root: args.sys_root.clone(),
             node: args.node(),
             labels: args.pod_labels.clone(),
+            namespace_labels: args.namespace_labels.clone(),
+            heeds_operator: !args.ignore_gpu_operator,
         }
     }
 }

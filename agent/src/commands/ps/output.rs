@@ -40,7 +40,7 @@ pub fn table(rows: &[ProcessRow], wide: bool) -> String {
     let cells = |row: &ProcessRow| {
         let owner_id = match &*row.owner {
             Owner::Pod { pod, .. } => pod.uid.as_ref().map(ToString::to_string),
-            Owner::Container(id) => Some(id.to_string()),
+            Owner::Container(id, ..) => Some(id.to_string()),
             _ => None,
         };
         let mut cells = vec![

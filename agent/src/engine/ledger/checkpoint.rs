@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use super::downtime::Downtime;
 use crate::books::{Books, GpuRecords};
 use crate::model::{
-    AccountKey, Checkpoint, Date, Mark, Marked, OwnerKey, POD_UID, Quantity, Time, Totals, label,
+    AccountKey, Checkpoint, Date, Mark, Marked, OwnerKey, POD_UID, Quantity, SLURM_JOB, Time,
+    Totals, label,
 };
 use crate::node::{self, Node};
 
@@ -38,7 +39,10 @@ pub fn take(
         if occupancy.unsettled > 0 {
             record.gained.add(Quantity::Unmeasured, occupancy.unsettled);
         }
-        if occupancy.share() > 0.0 && label(&record.labels, POD_UID).is_some() {
+        let has_id = [POD_UID, SLURM_JOB]
+            .iter()
+            .any(|key| label(&record.labels, key).is_some());
+        if occupancy.share() > 0.0 && has_id {
             let (labels, state) = (record.labels.clone(), Marked::Share(occupancy.share()));
             marks.push(Mark {
                 labels,

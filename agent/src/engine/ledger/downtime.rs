@@ -7,18 +7,19 @@ use crate::attribute;
 use crate::books::{Books, Calendar, GpuRecords};
 use crate::model::{
     CONTAINER_NAME, DEVICE_ID, Date, DeviceKey, Label, Mark, Marked, Millijoules, Moment,
-    NAMESPACE, Owner, OwnerKey, POD_NAME, POD_UID, Quantity, Record, Text, Time, label,
+    NAMESPACE, Owner, OwnerKey, POD_NAME, POD_UID, Quantity, Record, SLURM_JOB, Text, Time, label,
 };
 use crate::node::Node;
 
-/// A pod that the kubelet has not listed after this long has ended.
+/// A pod or job that has not been listed after this long has ended.
 const PATIENCE: Duration = Duration::from_secs(300);
 
-/// A device's ID, and for a pod's mark its namespace, its name and its container's.
-type Subject = [Option<Text>; 4];
+/// A device's ID. A pod's mark has its namespace, its name and its container's too, and a job's its ID.
+type Subject = [Option<Text>; 5];
 
 fn subject(labels: &[Label]) -> Subject {
-    [DEVICE_ID, NAMESPACE, POD_NAME, CONTAINER_NAME].map(|key| label(labels, key).cloned())
+    [DEVICE_ID, NAMESPACE, POD_NAME, CONTAINER_NAME, SLURM_JOB]
+        .map(|key| label(labels, key).cloned())
 }
 
 /// A mark that is not billed yet.
@@ -104,7 +105,7 @@ impl Downtime {
             .collect();
     }
 
-    /// Bills each mark whose pod or counter has been seen again. Returns the records for the GPUs themselves.
+    /// Bills each mark whose holder or counter has been seen again. Returns the records for the GPUs themselves.
     pub fn bridge(&mut self, node: &Node, books: &mut Books, calendar: &Calendar) -> Vec<Record> {
         if self.waiting.is_empty() {
             return Vec::new();
@@ -112,7 +113,7 @@ impl Downtime {
         self.bridge_allocations(node, books, calendar);
         let records = self.bridge_energy(node, books, calendar);
         if calendar.time().now.since(self.ended.now) > PATIENCE
-            && node.kubelet_is_up() == Some(true)
+            && node.knows_allocations()
             && !node.awaits_names()
         {
             self.waiting.clear();
@@ -122,18 +123,29 @@ impl Downtime {
 
     fn bridge_allocations(&mut self, node: &Node, books: &mut Books, calendar: &Calendar) {
         for (key, occupancy) in node.occupancies() {
-            let (Some(Owner::Pod { pod, container }), Some(device)) =
-                (occupancy.owner.as_deref(), node.device(key.device))
-            else {
-                continue;
+            let id = node.device(key.device).map(|device| device.id.0.clone());
+            let (subject, uid) = match occupancy.owner.as_deref() {
+                Some(Owner::Pod {
+                    pod,
+                    container,
+                    job: None,
+                }) => {
+                    let name = pod.name.clone().map(|it| (it.namespace, it.name)).unzip();
+                    (
+                        [id, name.0, name.1, container.clone(), None],
+                        pod.uid.as_ref().map(|uid| &uid.0),
+                    )
+                }
+                Some(Owner::Slurm(job)) => {
+                    ([id, None, None, None, Some(job.id.clone())], Some(&job.id))
+                }
+                _ => continue,
             };
-            let name = pod.name.clone().map(|it| (it.namespace, it.name)).unzip();
-            let subject = [Some(device.id.0.clone()), name.0, name.1, container.clone()];
             let Some(waiting) = self.waiting.get_mut(&subject) else {
                 continue;
             };
-            let uid = pod.uid.as_ref().map(|uid| &uid.0);
-            if uid.is_some() && uid != label(&waiting.mark.labels, POD_UID) {
+            let marked = |key: &str| label(&waiting.mark.labels, key);
+            if uid.is_some() && uid != marked(POD_UID).or(marked(SLURM_JOB)) {
                 continue;
             }
             // Both move back when the account takes over one that waited for its names.
@@ -174,7 +186,7 @@ impl Downtime {
         let mut records = Vec::new();
         for (&gpu, &[first, _]) in &self.counters {
             let id = node.device(gpu).map(|device| device.id.0.clone());
-            if let Some(Waiting { mark, .. }) = self.waiting.remove(&[id, None, None, None])
+            if let Some(Waiting { mark, .. }) = self.waiting.remove(&[id, None, None, None, None])
                 && let (Marked::Counter(before), Some(first)) = (mark.state, first)
                 && let Some(drawn) =
                     attribute::drawn(before, first, calendar.time().now.since(mark.time.now))

@@ -15,8 +15,9 @@ use crate::attribute::{self, Jumped, Meter};
 use crate::books::{self, Books, Calendar, Cut, Events, GpuRecords};
 use crate::model::{
     AccountKey, AllocationState, ApiReport, BUSY, Checkpoint, Coverage, Date, Delivery, Device,
-    DeviceId, DeviceKey, DeviceKind, Division, Event, EventKind, GpuReport, Moment, Names,
-    ProcessReport, Quantity, Record, Sample, Snapshot, Tenure, Text, Time, nanos,
+    DeviceId, DeviceKey, DeviceKind, Division, Event, EventKind, GpuReport, HostNames, Moment,
+    Names, ProcessReport, Quantity, Record, Sample, SlurmReport, Snapshot, Tenure, Text, Time,
+    nanos,
 };
 use crate::node::allocation::Answer;
 use crate::node::{self, Change, Node};
@@ -40,6 +41,8 @@ pub enum Observation {
     Kubelet(Option<Answer>),
     Names(Names),
     Api(ApiReport),
+    Host(HostNames),
+    Slurm(SlurmReport),
     /// Only time has passed.
     Tick,
 }
@@ -108,6 +111,8 @@ impl Ledger {
             Observation::Kubelet(answer) => self.node.observe_kubelet(answer, now),
             Observation::Names(names) => self.node.observe_names(names, now),
             Observation::Api(report) => self.node.observe_api(report, now),
+            Observation::Host(names) => self.node.observe_host(names),
+            Observation::Slurm(report) => self.node.observe_slurm(report),
             Observation::Process(_) | Observation::Tick => {}
         }
         self.review(Some(self.hold_back));
@@ -141,8 +146,8 @@ impl Ledger {
             occupancy.unsettled = unsettled;
             self.books.post(postings);
         }
-        // Until the kubelet has been asked, nothing can be called unallocated.
-        if self.node.kubelet_is_up().is_some() {
+        // Until then, nothing can be called unallocated.
+        if self.node.has_asked_allocators() {
             let mut by_gpu: BTreeMap<DeviceKey, u64> = BTreeMap::new();
             for (device, held) in held {
                 *by_gpu.entry(self.node.gpu_of(device)).or_default() += held;

@@ -1,79 +1,118 @@
-//! NVIDIA's DRA driver: claims name devices, and several pods can share one.
+//! DRA: claims name devices, and several pods can share one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::allocator::Allocator;
+use super::claims::{self, Taken};
 use super::listing::Claim;
 use super::node::Node;
 use super::pod::Pod;
 use super::reference::{Target, number};
 use super::resolution::Allocation;
-use crate::model::{Device, DeviceId, Minor, Placement, Text};
+use crate::model::{Device, DeviceId, Minor, Placement, Sharing, SliceDevice, Text};
 
 pub const DRIVER: &str = "gpu.nvidia.com";
 
 pub struct Dra;
 
-/// The containers that claim one device, by their pod's position.
-type Containers = BTreeMap<usize, Vec<Text>>;
+/// A device, or a stated part of one, and the containers that claim it, by their pod's position.
+struct Portion {
+    device: Arc<Device>,
+    driver: Text,
+    /// Of the device, and in bytes.
+    fraction: Option<f64>,
+    memory: Option<f64>,
+    containers: BTreeMap<usize, BTreeSet<Text>>,
+}
 
 impl Allocator for Dra {
     fn settle(&self, node: &Node, pods: &mut [Pod]) {
-        let driver = Text::from(DRIVER);
-        let mut claimed: BTreeMap<DeviceId, (Arc<Device>, Containers)> = BTreeMap::new();
+        // All claims on a device that state no part have one portion between them.
+        let mut portions: BTreeMap<(DeviceId, Option<claims::Source>), Portion> = BTreeMap::new();
         for (position, pod) in pods.iter_mut().enumerate() {
-            let containers = &pod.view.listed.containers;
-            for container in containers {
-                for claim in container.claims.iter().filter(|claim| is_gpu(claim)) {
-                    let devices = find(node, claim);
-                    if devices.is_empty() {
-                        pod.unresolved(&container.name, &driver, 1);
-                    }
-                    for device in devices {
-                        let (_, owners) = claimed
-                            .entry(device.id.clone())
-                            .or_insert((device, Containers::new()));
-                        let names = owners.entry(position).or_default();
-                        if !names.contains(&container.name) {
-                            names.push(container.name.clone());
-                        }
-                    }
+            for taken in claims::taken(node, pod, DRIVER) {
+                let slice = slice_of(node, &taken.claim);
+                if slice.is_none() && !is_nvidias(&taken.claim) {
+                    pod.other_claims.push((taken.container, taken.claim));
+                    continue;
                 }
-            }
-            // Up to Kubernetes 1.33 the kubelet hides claims, and any of them may be for a GPU.
-            let hidden = pod.view.spec.map_or(0, |spec| spec.claims);
-            if let Some(first) = containers.first()
-                && hidden > 0
-                && containers
-                    .iter()
-                    .all(|container| container.claims.is_empty())
-            {
-                pod.unresolved(
-                    &first.name,
-                    &driver,
-                    u32::try_from(hidden).unwrap_or(u32::MAX),
-                );
+                let driver = slice.map_or(DRIVER.into(), |it| it.driver.clone());
+                let devices = find(node, &taken.claim, slice);
+                if devices.is_empty() {
+                    pod.unresolved(&taken.container, &driver, 1);
+                }
+                for device in devices {
+                    let fraction = fraction(&taken, slice, &device);
+                    let source = taken
+                        .consumed
+                        .as_ref()
+                        .filter(|_| fraction.is_some())
+                        .map(|it| it.0.clone());
+                    let portion = portions
+                        .entry((device.id.clone(), source))
+                        .or_insert(Portion {
+                            device,
+                            driver: driver.clone(),
+                            fraction,
+                            memory: fraction.and(taken.memory()),
+                            containers: BTreeMap::new(),
+                        });
+                    portion
+                        .containers
+                        .entry(position)
+                        .or_default()
+                        .insert(taken.container.clone());
+                }
             }
         }
-        for (device, owners) in claimed.into_values() {
-            for (position, containers) in &owners {
-                let parts = owners.len() * containers.len();
-                for container in containers {
-                    pods[*position].allocate(Allocation::of(
-                        container,
-                        &driver,
-                        device.clone(),
-                        1.0 / parts as f64,
-                        parts > 1,
-                    ));
-                }
-            }
+        let portions: Vec<Portion> = portions.into_values().collect();
+        for on_one in portions.chunk_by(|a, b| a.device.id == b.device.id) {
+            let rest = (1.0 - on_one.iter().filter_map(|it| it.fraction).sum::<f64>()).max(0.0);
+            on_one
+                .iter()
+                .for_each(|portion| divide(portion, rest, pods));
         }
     }
 }
 
-pub fn is_gpu(claim: &Claim) -> bool {
+/// Each pod has an equal part of a portion, and each of its containers an equal part of that.
+fn divide(portion: &Portion, rest: f64, pods: &mut [Pod]) {
+    let Portion { device, driver, .. } = portion;
+    for (position, containers) in &portion.containers {
+        let parts = portion.containers.len() * containers.len();
+        let fraction = portion.fraction.unwrap_or(rest) / parts as f64;
+        for container in containers {
+            let mut allocation =
+                Allocation::of(container, driver, device.clone(), fraction, fraction < 1.0);
+            if portion.fraction.is_some_and(|it| it < 1.0) && device.parent.is_none() {
+                allocation.sharing = Sharing::Fraction;
+                allocation.memory_limit = portion.memory.map(|bytes| bytes as u64);
+            }
+            pods[*position].allocate(allocation);
+        }
+    }
+}
+
+/// The part of a device that a claim consumes: by memory, as other fractions go, or else its largest part of any capacity.
+fn fraction(taken: &Taken, slice: Option<&SliceDevice>, device: &Device) -> Option<f64> {
+    let (_, consumed) = taken.consumed.as_ref()?;
+    let capacity = |name: &str| slice?.capacity.get(name).copied();
+    let size = capacity(claims::MEMORY).or(device.memory_total.map(|bytes| bytes as f64));
+    let part = |amount: Option<f64>, all: Option<f64>| {
+        Some(amount? / all?).filter(|it| it.is_finite() && *it > 0.0)
+    };
+    let others = consumed
+        .iter()
+        .filter_map(|(name, amount)| part(Some(*amount), capacity(name)));
+    Some(
+        part(taken.memory(), size)
+            .or(others.max_by(f64::total_cmp))?
+            .min(1.0),
+    )
+}
+
+fn is_nvidias(claim: &Claim) -> bool {
     match &*claim.driver {
         "" => {
             claim.cdi_names.is_empty()
@@ -86,12 +125,14 @@ pub fn is_gpu(claim: &Claim) -> bool {
     }
 }
 
+fn slice_of<'a>(node: &Node<'a>, claim: &Claim) -> Option<&'a SliceDevice> {
+    let mut slices = node.slices.iter();
+    slices
+        .find(|it| (&it.driver, &it.pool, &it.name) == (&claim.driver, &claim.pool, &claim.device))
+}
+
 /// The ResourceSlice outranks the name, whose number was an index in early versions of the driver.
-fn find(node: &Node, claim: &Claim) -> Vec<Arc<Device>> {
-    let slice = node
-        .slices
-        .iter()
-        .find(|device| device.pool == claim.pool && device.name == claim.device);
+fn find(node: &Node, claim: &Claim, slice: Option<&SliceDevice>) -> Vec<Arc<Device>> {
     let uuid = slice
         .and_then(|device| device.uuid.clone())
         .map(Target::Uuid);

@@ -1,11 +1,11 @@
-//! Which device tokens stand for, where no annotation says.
+//! Which device tokens stand for, where no annotation gives its UUID.
 
 use std::sync::Arc;
 
 use super::node::Node;
 use super::pod::Pod;
-use super::reference::Unit;
-use crate::model::{Device, Text};
+use super::reference::{Unit, number};
+use crate::model::{Device, Minor, Text};
 
 /// The devices that a container has been seen to use, in the order in which it began.
 pub fn used(node: &Node, pod: &Pod, container: &Text) -> Vec<Arc<Device>> {
@@ -53,6 +53,34 @@ pub fn place_tokens(node: &Node, pod: &mut Pod) {
             if let Some(allocation) = tokens.allocate(node, slots[0].clone(), count) {
                 pod.allocate(allocation);
             }
+        }
+    }
+}
+
+/// Places a pod's tokens on the GPU that the annotation `key` numbers. The number may be an index or a
+/// minor. Where those are different GPUs, use decides, else the index.
+pub fn place_by_number(node: &Node, pod: &mut Pod, key: &str) {
+    let Some(annotation) = pod.annotation(key).filter(|_| !pod.tokens.is_empty()) else {
+        return;
+    };
+    let Some(number) = number(annotation.trim()) else {
+        return pod.malformed(format!("annotation {key}"), annotation);
+    };
+    let mut candidates = node.matching(|gpu| {
+        gpu.parent.is_none() && (gpu.index == Some(number) || gpu.minor == Some(Minor(number)))
+    });
+    candidates.sort_by_key(|gpu| gpu.index != Some(number));
+    let Some(first) = candidates.first() else {
+        return;
+    };
+    pod.resolution.uncertain |= candidates.len() > 1;
+    pod.resolution.follows_use |= candidates.len() > 1;
+    for tokens in std::mem::take(&mut pod.tokens) {
+        let in_use = used(node, pod, &tokens.container)
+            .into_iter()
+            .find(|gpu| candidates.contains(gpu));
+        if let Some(allocation) = tokens.allocate(node, in_use.unwrap_or(first.clone()), 1) {
+            pod.allocate(allocation);
         }
     }
 }

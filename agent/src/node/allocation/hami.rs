@@ -91,21 +91,19 @@ pub fn place(node: &Node, pod: &mut Pod, key: &str, mebibytes: impl Fn(&Device) 
                 let limit = u64::from(entry.memory)
                     .saturating_mul(mebibytes(&device))
                     .saturating_mul(1 << 20);
-                allocations.push(
-                    match device.memory_total.filter(|total| *total > 0 && limit > 0) {
-                        Some(total) => Allocation::fraction(
-                            &tokens.container,
-                            &tokens.resource,
-                            device,
-                            limit as f64 / total as f64,
-                            Some(limit),
-                        ),
-                        None => Allocation {
-                            memory_limit: Some(limit).filter(|limit| *limit > 0),
-                            ..tokens.allocate(node, device, 1)?
-                        },
+                allocations.push(match device.size().filter(|_| limit > 0) {
+                    Some(total) => Allocation::fraction(
+                        &tokens.container,
+                        &tokens.resource,
+                        device,
+                        limit as f64 / total as f64,
+                        Some(limit),
+                    ),
+                    None => Allocation {
+                        memory_limit: Some(limit).filter(|limit| *limit > 0),
+                        ..tokens.allocate(node, device, 1)?
                     },
-                );
+                });
             }
         }
         Some(allocations)
@@ -116,6 +114,9 @@ pub fn place(node: &Node, pod: &mut Pod, key: &str, mebibytes: impl Fn(&Device) 
     };
     pod.tokens.clear();
     for allocation in allocations {
+        if allocation.memory_limit.is_some() {
+            pod.size_of(&allocation.device);
+        }
         // A GPU that is unknown, or whose MIG device is, may be other than it seems.
         let divided = allocation.device.kind == DeviceKind::Divided;
         pod.resolution.uncertain |= divided || node.by_id(&allocation.device.id).is_none();
@@ -134,7 +135,7 @@ fn entry_of(pod: &Pod, position: usize, entries: usize) -> Option<usize> {
             tokens
                 .batches
                 .iter()
-                .any(|batch| spec.resources.contains(&batch.resource))
+                .any(|batch| spec.resources.contains_key(&batch.resource))
         })
         .collect();
     let by_spec = asking

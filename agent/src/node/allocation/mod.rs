@@ -4,10 +4,12 @@
 
 mod aliyun;
 mod allocator;
+mod claims;
 mod dra;
 mod gke;
 mod guess;
 mod hami;
+mod init;
 mod kai;
 mod kubevirt;
 mod listing;
@@ -17,6 +19,7 @@ mod plugins;
 mod pod;
 mod reference;
 mod resolution;
+mod slurm;
 #[cfg(test)]
 mod tests;
 mod tokens;
@@ -29,10 +32,13 @@ pub use resolution::{Allocation, Fault, PodResolution, PodView, Resolution, Use}
 pub use listing::{
     Answer, Claim, ListedContainer, ListedPod, Listing, Resources, Tally, readvertise,
 };
-pub use node::Node;
+pub use node::{Claims, Node};
+pub use slurm::GPU as SLURM_GPU;
 
 use allocator::Allocator;
 use pod::Pod;
+
+use crate::model::RunningJob;
 
 /// The first to read an ID has it, so longer shapes come before the plain UUID.
 const ALLOCATORS: &[&dyn Allocator] = &[
@@ -44,6 +50,7 @@ const ALLOCATORS: &[&dyn Allocator] = &[
     &kubevirt::KubeVirt,
     &dra::Dra,
     &kai::Kai,
+    &init::InitContainers,
 ];
 
 impl Tally {
@@ -60,7 +67,11 @@ pub fn reads_key(key: &str) -> bool {
 }
 
 /// Says who holds what.
-pub fn resolve<'a>(node: &Node, pods: impl IntoIterator<Item = PodView<'a>>) -> Resolution {
+pub fn resolve<'a>(
+    node: &Node,
+    pods: impl IntoIterator<Item = PodView<'a>>,
+    jobs: impl IntoIterator<Item = &'a RunningJob>,
+) -> Resolution {
     let mut pods: Vec<Pod> = pods.into_iter().map(Pod::new).collect();
     plugins::settle(node, &mut pods);
     for allocator in ALLOCATORS {
@@ -78,5 +89,11 @@ pub fn resolve<'a>(node: &Node, pods: impl IntoIterator<Item = PodView<'a>>) -> 
             .pods
             .insert(pod.view.name.clone(), pod.resolution);
     }
+    let known = jobs
+        .into_iter()
+        .filter_map(|it| Some((it.job.id.clone(), it.gpus.as_ref()?)));
+    resolution.jobs = known
+        .map(|(id, gpus)| (id, slurm::resolve(node, gpus)))
+        .collect();
     resolution
 }

@@ -1,10 +1,14 @@
 //! Matches references to the node's devices.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::Resources;
 use super::reference::{Reference, Target, Unit};
-use crate::model::{Device, DeviceId, DeviceKind, SliceDevice, Vfio};
+use crate::model::{ClaimName, ClaimedDevice, Device, DeviceId, DeviceKind, SliceDevice, Vfio};
+
+/// A claim is missing while its first answer is awaited, and `None` if it can't be read.
+pub type Claims = HashMap<ClaimName, Option<Vec<ClaimedDevice>>>;
 
 /// What there is to hold.
 #[derive(Clone, Copy)]
@@ -12,6 +16,7 @@ pub struct Node<'a> {
     pub devices: &'a [Arc<Device>],
     pub advertised: &'a Resources,
     pub slices: &'a [SliceDevice],
+    pub claims: &'a Claims,
 }
 
 /// The two things that a bare integer can be.
@@ -39,6 +44,10 @@ impl Node<'_> {
             Target::Minor(minor) => {
                 self.matching(|device| device.parent.is_none() && device.minor == Some(*minor))
             }
+            Target::MinorOf(of, minor) if *of == resource => {
+                self.find(resource, &Target::Minor(*minor))
+            }
+            Target::MinorOf(..) => Vec::new(),
             Target::Instance {
                 gpu,
                 gpu_instance,

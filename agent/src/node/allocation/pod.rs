@@ -1,8 +1,9 @@
 //! The working state from which allocators build one pod's allocations.
 
+use super::listing::Claim;
 use super::resolution::{Allocation, Fault, PodResolution, PodView, fit, within_memory};
 use super::tokens::{Batch, Tokens};
-use crate::model::{DeviceId, Sharing, Text};
+use crate::model::{Device, DeviceId, Sharing, Text};
 
 /// A pod while allocators work on it.
 pub struct Pod<'a> {
@@ -12,6 +13,8 @@ pub struct Pod<'a> {
     pub tokens: Vec<Tokens>,
     /// The GPUs that it holds for other pods.
     pub reserved: Vec<DeviceId>,
+    /// Claims of drivers that publish no NVIDIA GPU, each with its container.
+    pub other_claims: Vec<(Text, Claim)>,
 }
 
 impl<'a> Pod<'a> {
@@ -21,11 +24,29 @@ impl<'a> Pod<'a> {
             resolution: PodResolution::default(),
             tokens: Vec::new(),
             reserved: Vec::new(),
+            other_claims: Vec::new(),
         }
     }
 
     pub fn annotation(&self, key: &str) -> Option<&'a str> {
         self.view.spec?.annotations.get(key).map(AsRef::as_ref)
+    }
+
+    /// The kubelet lists the containers that run for the pod's whole life, and no other init container.
+    pub fn is_listed(&self, container: &str) -> bool {
+        self.view
+            .listed
+            .containers
+            .iter()
+            .any(|it| *it.name == *container)
+    }
+
+    /// A device's bytes, for turning an annotation into a share. It notes a GPU that NVML reads and has no size for.
+    pub fn size_of(&mut self, device: &Device) -> Option<u64> {
+        if device.size().is_none() && device.index.is_some() {
+            self.resolution.sizeless.insert(device.id.clone());
+        }
+        device.size()
     }
 
     /// Adds an allocation, or enlarges the container's earlier one on that device.

@@ -23,7 +23,9 @@ pub enum Target {
         gpu: Minor,
         placement: Placement,
     },
-    /// These three shapes name other hardware too, so one that matches no GPU is no fault.
+    /// The remaining shapes name other hardware too, so one that matches no GPU is no fault.
+    /// This one is a minor only under the given resource.
+    MinorOf(&'static str, Minor),
     Function(PciAddress),
     Mdev(DeviceId),
     Number(u32),
@@ -32,7 +34,10 @@ pub enum Target {
 impl Target {
     /// Whether only a GPU is ever named this way.
     pub fn is_gpu(&self) -> bool {
-        !matches!(self, Self::Function(_) | Self::Mdev(_) | Self::Number(_))
+        !matches!(
+            self,
+            Self::MinorOf(..) | Self::Function(_) | Self::Mdev(_) | Self::Number(_)
+        )
     }
 }
 

@@ -27,6 +27,8 @@ pub struct Use {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Resolution {
     pub pods: HashMap<PodName, PodResolution>,
+    /// Slurm's, by ID. A job whose GPUs are not known yet is missing.
+    pub jobs: BTreeMap<Text, JobResolution>,
     /// GPUs that a reservation pod holds on behalf of pods which the kubelet knows nothing of.
     pub reserved: BTreeSet<DeviceId>,
 }
@@ -42,11 +44,21 @@ pub struct PodResolution {
     /// How many IDs or claims named no device, by container and resource.
     pub unresolved: BTreeMap<(Text, Text), u64>,
     pub faults: Vec<Fault>,
+    /// The GPUs on which its annotations can't be used, for want of their size.
+    pub sizeless: BTreeSet<DeviceId>,
 }
 
-/// One allocation: a container's share of one device.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct JobResolution {
+    pub allocations: Vec<Allocation>,
+    /// How many of its GPUs match no device.
+    pub unresolved: u64,
+}
+
+/// One allocation: a container's or a job's share of one device.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Allocation {
+    /// Empty for a job.
     pub container: Text,
     pub device: Arc<Device>,
     pub resource: Text,
@@ -81,6 +93,11 @@ impl fmt::Display for Fault {
 }
 
 impl Allocation {
+    /// Whether it is of this device, or of the GPU that this is a part of.
+    pub fn covers(&self, device: &Device) -> bool {
+        self.device.id == device.id || Some(&self.device.id) == device.parent.as_ref()
+    }
+
     /// `fraction` of a device, with nothing that limits its memory but the device itself.
     pub(super) fn of(
         container: &Text,
@@ -128,8 +145,7 @@ impl Allocation {
 }
 
 pub(super) fn within_memory(device: &Device, bytes: u64) -> u64 {
-    let total = device.memory_total.filter(|total| *total > 0);
-    total.map_or(bytes, |total| bytes.min(total))
+    device.size().map_or(bytes, |total| bytes.min(total))
 }
 
 /// Cuts shares until they add up to `room` at most, and returns what is left of it. The largest

@@ -40,6 +40,7 @@ fn resolution(
         devices: &[Arc::new(gpu(A, 0)), Arc::new(gpu(B, 1))],
         advertised: &resources(advertised),
         slices: &[],
+        claims: &Claims::new(),
     };
     let name = PodName {
         namespace: "ml".into(),
@@ -61,6 +62,7 @@ fn resolution(
             spec: Some(spec),
             uses,
         }],
+        [],
     )
     .pods
     .remove(&name)
@@ -163,7 +165,7 @@ fn hami_entries_pair_with_the_containers_that_ask() {
     let container = |name: &str, init, asks: bool| ContainerSpec {
         name: name.into(),
         init,
-        resources: Vec::from_iter(asks.then(|| RESOURCE.into())),
+        resources: asks.then(|| (RESOURCE.into(), 1)).into_iter().collect(),
     };
     let spec = PodSpec {
         containers: vec![

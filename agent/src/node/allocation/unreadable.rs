@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 
-use super::dra;
 use super::node::Node;
 use super::pod::Pod;
 use crate::model::{DeviceId, Text};
@@ -58,17 +57,17 @@ fn requests(node: &Node, pod: &Pod) -> BTreeMap<(Text, Text), u32> {
             let unread = tally.unread.as_ref().map_or(0, |(count, _)| *count);
             note(&container.name, resource, unmatched + unread);
         }
-        for claim in container.claims.iter().filter(|claim| !dra::is_gpu(claim)) {
-            // An old kubelet gives no driver, only names like `vendor.com/class=device`.
-            let class = || Some(claim.cdi_names.first()?.split('=').next()?.into());
-            let driver = Some(claim.driver.clone()).filter(|driver| !driver.is_empty());
-            if let Some(driver) = driver.or_else(class) {
-                note(&container.name, &driver, 1);
-            }
+    }
+    for (container, claim) in &pod.other_claims {
+        // An old kubelet gives no driver, only names like `vendor.com/class=device`.
+        let class = || Some(claim.cdi_names.first()?.split('=').next()?.into());
+        let driver = Some(claim.driver.clone()).filter(|driver| !driver.is_empty());
+        if let Some(driver) = driver.or_else(class) {
+            note(container, &driver, 1);
         }
     }
     for container in pod.view.spec.iter().flat_map(|spec| &spec.containers) {
-        for resource in &container.resources {
+        for resource in container.resources.keys() {
             let mut listed = pod.view.listed.containers.iter();
             if !listed.any(|it| it.resources.contains_key(resource)) {
                 note(&container.name, resource, 1);

@@ -106,6 +106,9 @@ fn columns(bill: &Bill, row: &Row) -> Vec<(&'static str, Value)> {
             ("fitting_share", json!(sums.fitting_share())),
         ]);
     }
+    if bill.is_of_waste {
+        columns.push(("idle_memory_byte_seconds", json!(sums.idle_memory as f64)));
+    }
     columns
 }
 

@@ -10,6 +10,7 @@ use crate::text::columns::{Column, bytes, layout, percent, shown};
 use crate::text::printable;
 
 const HOUR: f64 = 3.6e12;
+const GIB_HOUR: f64 = 3600.0 * (1_u64 << 30) as f64;
 const BAR: usize = 10;
 
 pub fn table(bill: &Bill) -> String {
@@ -121,6 +122,12 @@ impl Figures {
             row.cost
         };
         cells.extend(cost.map(|it| (Right(&self.cost), grouped(&bill.money(it)))));
+        if bill.is_of_waste && total.idle_memory > 0 {
+            cells.push((
+                Right("IDLE GIB-HOURS"),
+                self.number(sums.idle_memory as f64 / GIB_HOUR),
+            ));
+        }
         if bill.is_of_waste {
             let memory = shown(sums.peak, |it| {
                 format!("{} of {}", bytes(Some(it.used)), bytes(it.device))

@@ -32,12 +32,13 @@ pub enum Field {
     Decoder,
     Energy,
     MemoryPeak,
+    MemoryTime,
     DeviceMemory,
     Observed,
     Unallocated,
 }
 
-const NAMES: [&str; 16] = [
+const NAMES: [&str; 17] = [
     "event.name",
     "log.record.uid",
     "gpu.record.sequence",
@@ -51,6 +52,7 @@ const NAMES: [&str; 16] = [
     "gpu.workload.decoder.time",
     "gpu.workload.energy",
     "gpu.workload.memory.peak",
+    "gpu.workload.memory.time",
     "gpu.device.memory.limit",
     "gpu.device.observed.time",
     "gpu.device.unallocated.time",
@@ -143,6 +145,7 @@ impl<'q> Fields<'q> {
                 video: time(Field::Encoder)?.max(time(Field::Decoder)?),
                 energy: amount(Field::Energy, 1000)?,
                 memory_peak: amount(Field::MemoryPeak, 1)?,
+                memory_time: amount(Field::MemoryTime, 1)?,
                 device_memory: amount(Field::DeviceMemory, 1)?,
                 observed: time(Field::Observed)?,
                 unallocated: time(Field::Unallocated)?,

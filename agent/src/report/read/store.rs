@@ -68,6 +68,7 @@ fn entry(subject: Arc<Subject>, record: &Record) -> Entry {
             video: video[0].max(video[1]),
             energy: get(Quantity::Energy),
             memory_peak: record.memory_peak,
+            memory_time: get(Quantity::MemoryTime),
             device_memory: record.device_memory,
             ..Figures::default()
         },

@@ -6,8 +6,8 @@ use opentelemetry::{InstrumentationScope, KeyValue};
 use opentelemetry_sdk::Resource;
 
 use crate::model::{
-    CONTAINER_ID, CONTAINER_NAME, Label, NAMESPACE, NODE_NAME, OWNER_KIND, Owner, POD_NAME,
-    POD_UID, SLURM_JOB, Text, UNIT, label, names_owner,
+    BATCH_JOB, CONTAINER_ID, CONTAINER_NAME, Label, NAMESPACE, NODE_NAME, OWNER_KIND, Owner,
+    POD_NAME, POD_UID, SLURM_JOB, Text, UNIT, USER_ID, label, names_owner,
 };
 
 /// The attribute that tells one Resource from another.
@@ -41,7 +41,10 @@ impl Resources {
         // Injected into the agent's pod, these describe the agent, and would pass for an owner's.
         let describes_an_owner = |key: &str| {
             (key.starts_with("k8s.") && key != "k8s.cluster.name")
-                || [OWNER_KIND, CONTAINER_ID, SLURM_JOB, UNIT].contains(&key)
+                || [OWNER_KIND, UNIT, BATCH_JOB].contains(&key)
+                || ["container.", "slurm.", "user.", "gpu.workload."]
+                    .iter()
+                    .any(|it| key.starts_with(it))
         };
         let common = attributes
             .iter()
@@ -76,9 +79,17 @@ impl Resources {
             Some(id) => vec![Some(id)],
             None => vec![label(subject, NAMESPACE), label(subject, POD_NAME)],
         };
+        // One pod, unit or host can have several jobs and users.
+        let keys: &[&str] = match label(subject, OWNER_KIND).map(|kind| &**kind) {
+            Some("slurm") => &[],
+            Some("container") => &[BATCH_JOB],
+            _ => &[USER_ID, SLURM_JOB, BATCH_JOB],
+        };
+        let within = keys.iter().map(|key| label(subject, key));
         let parts = [Some(&self.node), label(subject, OWNER_KIND)]
             .into_iter()
-            .chain(id);
+            .chain(id)
+            .chain(within);
         parts
             .flatten()
             .map(|part| &**part)

@@ -10,7 +10,6 @@ mod child;
 mod cursor;
 mod energy;
 mod inventory;
-mod links;
 mod nodes;
 mod nvml;
 mod roster;

@@ -3,8 +3,8 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use super::links::resolve;
 use super::settings::Settings;
+use crate::sources::links::resolve;
 
 const NAME: &str = "libnvidia-ml.so.1";
 

@@ -35,7 +35,12 @@ pub struct KubeletSource {
 impl KubeletSource {
     pub fn start(settings: &Settings, reports: mpsc::Sender<KubeletReport>) -> KubeletSource {
         let hurry = Arc::new(Notify::new());
-        let task = tokio::spawn(poll(Client::new(settings), hurry.clone(), reports));
+        let task = tokio::spawn(poll(
+            Client::new(settings),
+            settings.is_expected(),
+            hurry.clone(),
+            reports,
+        ));
         KubeletSource { hurry, task }
     }
 
@@ -51,7 +56,12 @@ impl Drop for KubeletSource {
     }
 }
 
-async fn poll(mut client: Client, hurry: Arc<Notify>, reports: mpsc::Sender<KubeletReport>) {
+async fn poll(
+    mut client: Client,
+    mut is_expected: bool,
+    hurry: Arc<Notify>,
+    reports: mpsc::Sender<KubeletReport>,
+) {
     let mut failures: u32 = 0;
     loop {
         let began = Instant::now();
@@ -59,13 +69,14 @@ async fn poll(mut client: Client, hurry: Arc<Notify>, reports: mpsc::Sender<Kube
         match &result {
             Ok(_) if failures > 0 => info!("the kubelet answers"),
             Ok(_) => {}
-            Err(error) if failures == 0 => warn!(
+            Err(error) if failures == 0 && is_expected => warn!(
                 "no answer from the kubelet: {}. Use is still measured, but new allocations aren't seen and no new use is \
                  called unrequested. On Kubernetes, mount the pod-resources folder or set --kubelet-socket; retrying",
                 printable(&error.to_string())
             ),
             Err(_) => {}
         }
+        is_expected |= result.is_ok();
         failures = if result.is_ok() {
             0
         } else {

@@ -14,9 +14,16 @@ pub struct Settings {
     /// Without it, the usual places under `host_root` are tried.
     pub socket: Option<PathBuf>,
     pub host_root: PathBuf,
+    /// Whether a flag or a variable says that this is a Kubernetes node.
+    pub is_declared: bool,
 }
 
 impl Settings {
+    /// Whether a kubelet should answer. On a machine without Kubernetes, that none does is no fault.
+    pub fn is_expected(&self) -> bool {
+        self.is_declared || ROOTS.iter().any(|root| self.host_root.join(root).exists())
+    }
+
     /// The sockets to try, in order.
     pub(super) fn sockets(&self) -> Vec<PathBuf> {
         let under = |root| self.host_root.join(root).join("pod-resources/kubelet.sock");

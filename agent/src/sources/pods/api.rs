@@ -1,4 +1,4 @@
-//! The source that watches this node's pods and ResourceSlices.
+//! The source that watches this node's pods and ResourceSlices, and reads what they lead to.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,14 +11,16 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use super::objects::{Pod, Slice};
+use super::claims::{DRA_VERSIONS, Slice};
+use super::details::Details;
+use super::objects::Pod;
+use super::operator;
 use super::settings::Settings;
 use super::watch::{Change, Watch};
-use crate::model::{ApiReport, SliceDevice, Text};
+use crate::model::{ApiQuery, ApiReport, SliceDevice, Text};
 use crate::text::printable;
 
 const PODS: &str = "/api/v1/pods";
-const SLICE_VERSIONS: [&str; 3] = ["v1", "v1beta2", "v1beta1"];
 /// How long to leave a configuration or an API group that isn't there.
 const RECHECK: Duration = Duration::from_secs(60);
 /// How long the first list of pods waits for that of the slices. It is less than the ledger waits for it.
@@ -30,17 +32,27 @@ type Reports = mpsc::Sender<ApiReport>;
 /// Ends only when the engine has gone.
 type Stopped = Result<(), SendError<ApiReport>>;
 
-pub struct ApiSource(JoinHandle<Stopped>);
+pub struct ApiSource {
+    queries: mpsc::UnboundedSender<ApiQuery>,
+    task: JoinHandle<Stopped>,
+}
 
 impl ApiSource {
     pub fn start(settings: Settings, reports: Reports) -> ApiSource {
-        ApiSource(tokio::spawn(run(settings.node, settings.labels, reports)))
+        let (queries, asked) = mpsc::unbounded_channel();
+        let task = tokio::spawn(run(settings, asked, reports));
+        ApiSource { queries, task }
+    }
+
+    /// Replaces the previous query.
+    pub fn ask(&self, query: ApiQuery) {
+        self.queries.send(query).ok();
     }
 }
 
 impl Drop for ApiSource {
     fn drop(&mut self) {
-        self.0.abort();
+        self.task.abort();
     }
 }
 
@@ -51,7 +63,11 @@ async fn client() -> anyhow::Result<Client> {
     Ok(Client::try_from(config)?)
 }
 
-async fn run(node: Text, labels: Vec<String>, reports: Reports) -> Stopped {
+async fn run(
+    settings: Settings,
+    queries: mpsc::UnboundedReceiver<ApiQuery>,
+    reports: Reports,
+) -> Stopped {
     let mut warned = false;
     let client = loop {
         match client().await {
@@ -67,11 +83,14 @@ async fn run(node: Text, labels: Vec<String>, reports: Reports) -> Stopped {
         sleep(RECHECK).await;
     };
     let slices_tried = Notify::new();
-    tokio::try_join!(
-        pods(client.clone(), &node, &labels, &slices_tried, &reports),
-        slices(client, &node, &slices_tried, &reports)
-    )
-    .map(drop)
+    let details = Details::new(client.clone(), &settings.namespace_labels, reports.clone());
+    let node = &settings.node;
+    tokio::select! {
+        stopped = pods(client.clone(), node, &settings.labels, &slices_tried, &reports) => stopped,
+        stopped = slices(client.clone(), node, &slices_tried, &reports) => stopped,
+        () = details.answer(queries) => Ok(()),
+        () = operator::follow(client, node, &reports), if settings.heeds_operator => Ok(()),
+    }
 }
 
 async fn pods(
@@ -137,7 +156,7 @@ async fn pods(
 async fn slices(client: Client, node: &str, tried: &Notify, reports: &Reports) -> Stopped {
     let mut warned = false;
     loop {
-        for version in SLICE_VERSIONS {
+        for version in DRA_VERSIONS {
             let path = format!("/apis/resource.k8s.io/{version}/resourceslices");
             let mut watch: Watch<Slice> = Watch::new(client.clone(), &path, node);
             let mut slices: BTreeMap<Text, Vec<SliceDevice>> = BTreeMap::new();

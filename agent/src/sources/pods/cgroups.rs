@@ -1,4 +1,4 @@
-//! Whether a pod's cgroup is still there: how its end is noticed while the kubelet is silent.
+//! Whether a pod's cgroup is still there: how its end is noticed where the kubelet doesn't tell.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -30,16 +30,14 @@ impl PodCgroups {
         }
     }
 
-    /// The pods whose cgroups have just been found and, with `check`, whether each known one remains.
-    pub fn look_up(&mut self, wanted: &BTreeSet<PodUid>, check: bool) -> Vec<(PodUid, bool)> {
+    /// The pods whose cgroups have been found, and whether each remains.
+    pub fn look_up(&mut self, wanted: &BTreeSet<PodUid>) -> Vec<(PodUid, bool)> {
         self.pods.retain(|uid, _| wanted.contains(uid));
         let mut news = Vec::new();
         let mut missing = BTreeSet::new();
         for uid in wanted {
             match self.pods.entry(uid.clone()).or_insert(Search::Failed(0)) {
-                Search::Found(path) if check => {
-                    news.push((uid.clone(), path.try_exists().unwrap_or(true)))
-                }
+                Search::Found(path) => news.push((uid.clone(), path.try_exists().unwrap_or(true))),
                 Search::Failed(searches) if *searches < SEARCHES => {
                     *searches += 1;
                     missing.insert(uid.clone());
@@ -106,8 +104,8 @@ mod tests {
         std::fs::create_dir_all(&path).unwrap();
         let wanted = BTreeSet::from([seen.clone(), unseen]);
         let mut cgroups = PodCgroups::new(root.path());
-        assert_eq!(cgroups.look_up(&wanted, false), [(seen.clone(), true)]);
+        assert_eq!(cgroups.look_up(&wanted), [(seen.clone(), true)]);
         std::fs::remove_dir(path).unwrap();
-        assert_eq!(cgroups.look_up(&wanted, true), [(seen, false)]);
+        assert_eq!(cgroups.look_up(&wanted), [(seen, false)]);
     }
 }

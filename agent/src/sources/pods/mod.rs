@@ -2,8 +2,13 @@
 
 mod api;
 mod cgroups;
+mod claims;
+mod controllers;
+mod details;
 pub mod logs;
+mod metadata;
 mod objects;
+mod operator;
 mod settings;
 mod watch;
 
@@ -32,7 +37,7 @@ impl Folders {
 
     pub fn look_up(&mut self, mut query: NameQuery) -> Names {
         let asked = std::mem::take(&mut query.asked);
-        let cgroups = self.cgroups.look_up(&query.cgroups, query.check_cgroups);
+        let cgroups = self.cgroups.look_up(&query.cgroups);
         let (pods, containers) = self.logs.look_up(query);
         Names {
             asked,

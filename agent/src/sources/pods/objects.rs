@@ -1,58 +1,51 @@
-//! The few fields of the API server's objects that matter here. The rest is skipped unparsed, so
-//! command lines and environments are never held.
+//! A pod, as the API server has it.
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
+use super::controllers::{controllers, guess};
+use super::metadata::{Object, Strings};
 use crate::model::name::{cut, label};
 use crate::model::{
-    ApiPod, ContainerId, ContainerSpec, ControllerKind, DeviceId, MAX_NAME_LENGTH, PciAddress,
-    PodName, PodSpec, PodUid, SliceDevice, Text,
+    ApiPod, ClaimName, ContainerId, ContainerSpec, PodClaim, PodName, PodSpec, PodUid, Text,
+    Workload, quantity,
 };
-use crate::node::allocation::{self, DRA_DRIVER};
-
-type Strings = BTreeMap<Text, Text>;
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Metadata {
-    pub name: Text,
-    namespace: Text,
-    uid: Text,
-    pub resource_version: String,
-    creation_timestamp: Option<String>,
-    labels: Option<Strings>,
-    annotations: Option<Strings>,
-    owner_references: Option<Vec<OwnerReference>>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct OwnerReference {
-    kind: String,
-    name: Text,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct Object<Spec, Status> {
-    pub metadata: Metadata,
-    spec: Spec,
-    status: Status,
-}
+use crate::node::allocation;
 
 pub type Pod = Object<Spec, Status>;
-pub type Slice = Object<SliceSpec, IgnoredAny>;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {
     init_containers: Option<Vec<Container>>,
     containers: Option<Vec<Container>>,
-    resource_claims: Option<Vec<IgnoredAny>>,
+    resource_claims: Option<Vec<ClaimReference>>,
+}
+
+/// The spec has the name of a claim that was there before the pod, and the status that of one made for it.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ClaimReference {
+    name: Text,
+    resource_claim_name: Option<Text>,
+    /// Only on the claim that the scheduler makes for extended resources.
+    request_mappings: Option<Vec<RequestMapping>>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RequestMapping {
+    container_name: Text,
+    request_name: Text,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct ContainerClaim {
+    name: Text,
+    request: Option<Text>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -66,7 +59,8 @@ struct Container {
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 struct Requirements {
-    limits: Option<BTreeMap<Text, IgnoredAny>>,
+    limits: Option<BTreeMap<Text, serde_json::Value>>,
+    claims: Option<Vec<ContainerClaim>>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -76,7 +70,8 @@ pub struct Status {
     init_container_statuses: Option<Vec<ContainerStatus>>,
     container_statuses: Option<Vec<ContainerStatus>>,
     ephemeral_container_statuses: Option<Vec<ContainerStatus>>,
-    extended_resource_claim_status: Option<IgnoredAny>,
+    resource_claim_statuses: Option<Vec<ClaimReference>>,
+    extended_resource_claim_status: Option<ClaimReference>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -95,6 +90,14 @@ impl Pod {
             spec,
             status,
         } = self;
+        let name = PodName {
+            namespace: label(&metadata.namespace),
+            name: label(&metadata.name),
+        };
+        let (controller, exported_labels) = (
+            metadata.controller(&name.namespace),
+            metadata.chosen_labels(exported),
+        );
         let labels = metadata.labels.unwrap_or_default();
         let annotations = metadata.annotations.unwrap_or_default();
         let owners = metadata.owner_references.unwrap_or_default();
@@ -102,22 +105,35 @@ impl Pod {
         let mirror = annotations
             .get("kubernetes.io/config.mirror")
             .map(|hash| annotations.get("kubernetes.io/config.hash").unwrap_or(hash));
+        let uid = PodUid(label(mirror.unwrap_or(&metadata.uid)));
+        let claims = claims(&spec, &status, &uid, &name.namespace);
+        let controllers = controllers(&owners, &labels, &annotations);
+        let workload = match &controller {
+            Some(controller) => guess(controller, &controllers, &labels),
+            None => Workload {
+                kind: "Pod".into(),
+                name: name.name.clone(),
+            },
+        };
         let created = metadata
             .creation_timestamp
             .and_then(|time| humantime::parse_rfc3339(&time).ok());
         let containers = |list: Option<Vec<Container>>, init: bool| {
             list.into_iter().flatten().map(move |container| {
-                let resources = container
-                    .resources
-                    .limits
-                    .into_iter()
-                    .flat_map(BTreeMap::into_keys);
+                let resources = container.resources.limits.into_iter().flatten();
+                let count = |amount: serde_json::Value| {
+                    amount
+                        .as_str()
+                        .and_then(quantity::parse)
+                        .or(amount.as_f64())
+                };
                 ContainerSpec {
                     name: label(&container.name),
                     init,
                     resources: resources
-                        .filter(|name| name.contains('/'))
-                        .map(|name| cut(&name))
+                        .filter(|(name, _)| name.contains('/'))
+                        .map(|(name, amount)| (cut(&name), count(amount).map_or(1, |it| it as u32)))
+                        .filter(|(_, count)| *count > 0)
                         .collect(),
                 }
             })
@@ -135,11 +151,6 @@ impl Pod {
                 let (_runtime, id) = status.container_id.split_once("://")?;
                 Some((ContainerId(cut(id)), label(&status.name)))
             });
-        // An empty value is no value, here as in Prometheus.
-        let exported_labels = labels
-            .iter()
-            .filter(|(key, value)| !value.is_empty() && exported.iter().any(|it| **it == ***key))
-            .map(|(key, value)| (key.clone(), cut(value)));
         let for_allocators = |strings: &Strings| -> Strings {
             strings
                 .iter()
@@ -148,144 +159,72 @@ impl Pod {
                 .collect()
         };
         ApiPod {
-            uid: PodUid(label(mirror.unwrap_or(&metadata.uid))),
-            name: PodName {
-                namespace: label(&metadata.namespace),
-                name: label(&metadata.name),
-            },
+            uid,
+            name,
             created: created.unwrap_or(SystemTime::UNIX_EPOCH),
             mirror: mirror.is_some(),
             finished: matches!(&*status.phase, "Succeeded" | "Failed"),
-            controllers: controllers(&owners, &labels, &annotations),
-            exported_labels: exported_labels.collect(),
+            controllers,
+            controller,
+            workload,
+            exported_labels,
             spec: PodSpec {
                 labels: for_allocators(&labels),
                 annotations: for_allocators(&annotations),
                 containers: containers(spec.init_containers, true)
                     .chain(containers(spec.containers, false))
                     .collect(),
-                claims: spec.resource_claims.map_or(0, |claims| claims.len())
-                    + usize::from(status.extended_resource_claim_status.is_some()),
+                claims,
             },
             container_ids: container_ids.collect(),
         }
     }
 }
 
-/// A ReplicaSet is `<deployment>-<template hash>` and a CronJob's Job `<cronjob>-<minutes since 1970>`,
-/// so neither needs a watch of its own.
-fn controllers(
-    owners: &[OwnerReference],
-    labels: &Strings,
-    annotations: &Strings,
-) -> BTreeMap<ControllerKind, Text> {
-    let mut controllers = BTreeMap::new();
-    if let Some(vm) = annotations.get("kubevirt.io/domain") {
-        controllers.insert(ControllerKind::VirtualMachine, vm.clone());
-    }
-    for owner in owners {
-        let (stem, suffix) = owner.name.rsplit_once('-').unwrap_or_default();
-        let (kind, name) = match &*owner.kind {
-            "ReplicaSet"
-                if labels
-                    .get("pod-template-hash")
-                    .is_some_and(|hash| **hash == *suffix) =>
-            {
-                (ControllerKind::Deployment, stem.into())
-            }
-            "StatefulSet" => (ControllerKind::StatefulSet, owner.name.clone()),
-            "DaemonSet" => (ControllerKind::DaemonSet, owner.name.clone()),
-            "VirtualMachineInstance" => (ControllerKind::VirtualMachine, owner.name.clone()),
-            "Job" => (ControllerKind::Job, owner.name.clone()),
-            _ => continue,
-        };
-        controllers.insert(kind, name);
-    }
-    controllers.retain(|_, name| (1..=MAX_NAME_LENGTH).contains(&name.len()));
-    if let Some(cron_job) = controllers
-        .get(&ControllerKind::Job)
-        .and_then(|job| cron_job_of(job))
-    {
-        controllers.insert(ControllerKind::CronJob, cron_job);
-    }
-    controllers
-}
-
-fn cron_job_of(job: &str) -> Option<Text> {
-    // The years 2017 to 2084. A date such as 20261225 is below them, and a time in seconds above.
-    const MINUTES: std::ops::Range<u32> = 25_000_000..60_000_000;
-    let (name, minutes) = job.rsplit_once('-')?;
-    let is_time = minutes.parse().is_ok_and(|it| MINUTES.contains(&it));
-    (is_time && !name.is_empty()).then(|| name.into())
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct SliceSpec {
-    driver: String,
-    pool: Pool,
-    devices: Option<Vec<Device>>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct Pool {
-    name: Text,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct Device {
-    name: Text,
-    attributes: Option<BTreeMap<String, Attribute>>,
-    /// Where v1beta1 keeps the attributes.
-    basic: Option<Box<Device>>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct Attribute {
-    string: Option<Text>,
-}
-
-impl Slice {
-    /// Its devices, if they are GPUs.
-    pub fn read(self) -> Vec<SliceDevice> {
-        let SliceSpec {
-            driver,
-            pool,
-            devices,
-        } = self.spec;
-        let devices = devices
-            .filter(|_| driver == DRA_DRIVER)
-            .into_iter()
-            .flatten();
-        devices
-            .map(|device| {
-                let attributes = device
-                    .attributes
-                    .or(device.basic.and_then(|basic| basic.attributes))
-                    .unwrap_or_default();
-                // A name may have a domain before it.
-                let value = |name: &str| {
-                    attributes
-                        .iter()
-                        .find(|(key, _)| key.rsplit('/').next() == Some(name))?
-                        .1
-                        .string
-                        .clone()
-                };
-                SliceDevice {
-                    pool: cut(&pool.name),
-                    name: cut(&device.name),
-                    uuid: value("uuid").map(|uuid| DeviceId(cut(&uuid))),
-                    pci: value("pciBusID")
-                        .or_else(|| value("pcieBusID"))
-                        .and_then(|address| PciAddress::parse(&address)),
-                }
+fn claims(spec: &Spec, status: &Status, uid: &PodUid, namespace: &Text) -> Vec<PodClaim> {
+    let name = |claim: &ClaimReference| {
+        Some(ClaimName {
+            pod: uid.clone(),
+            namespace: namespace.clone(),
+            name: cut(claim.resource_claim_name.as_ref()?),
+        })
+    };
+    let all = [&spec.init_containers, &spec.containers]
+        .into_iter()
+        .flatten()
+        .flatten();
+    let asked = spec.resource_claims.iter().flatten().filter_map(|claim| {
+        let made = status
+            .resource_claim_statuses
+            .iter()
+            .flatten()
+            .find(|it| it.name == claim.name);
+        let containers = all.clone().flat_map(|container| {
+            let uses = container.resources.claims.iter().flatten();
+            uses.filter(|it| it.name == claim.name).map(|it| {
+                (
+                    label(&container.name),
+                    it.request.as_deref().filter(|it| !it.is_empty()).map(cut),
+                )
             })
-            .collect()
-    }
+        });
+        // A status without a name says that no claim was needed.
+        made.is_none_or(|it| it.resource_claim_name.is_some())
+            .then(|| PodClaim {
+                name: name(claim).or(made.and_then(name)),
+                containers: containers.collect(),
+            })
+    });
+    let extended = status.extended_resource_claim_status.iter().map(|claim| {
+        let mappings = claim.request_mappings.iter().flatten();
+        PodClaim {
+            name: name(claim),
+            containers: mappings
+                .map(|it| (label(&it.container_name), Some(cut(&it.request_name))))
+                .collect(),
+        }
+    });
+    asked.chain(extended).collect()
 }
 
 #[cfg(test)]
@@ -302,7 +241,7 @@ mod tests {
 
     #[test]
     fn controllers_are_read_from_owner_names() {
-        use ControllerKind::*;
+        use crate::model::ControllerKind::*;
         for (kind, name, expected) in [
             ("ReplicaSet", "web-api-5d9c", vec![(Deployment, "web-api")]),
             ("ReplicaSet", "bare-set", vec![]),

@@ -1,4 +1,4 @@
-//! Lists one kind of object on this node, then follows its changes.
+//! Lists one kind of object on this node, or one object by its name, then follows its changes.
 //!
 //! kube-runtime's watcher can't serve here: it yields nothing when a broken watch runs again, so on
 //! a node where no pod changes the source would be reported down long after the server is back.
@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{sleep, timeout};
 
-use super::objects::{Metadata, Object};
+use super::metadata::{Metadata, Object};
 
 const CALL_DEADLINE: Duration = Duration::from_secs(30);
 /// The server ends each watch after this long. One that stays silent for longer has a dead connection.
@@ -71,6 +71,7 @@ pub struct Watch<T> {
     client: Client,
     request: Request,
     selector: String,
+    is_metadata_only: bool,
     state: State<T>,
     /// Attempts since the last sign that a watch works.
     attempts: u32,
@@ -86,8 +87,18 @@ where
             client,
             request: Request::new(path),
             selector,
+            is_metadata_only: false,
             state: State::Unlisted,
             attempts: 0,
+        }
+    }
+
+    /// Of one object's metadata.
+    pub fn of_one(client: Client, path: &str, name: &str) -> Self {
+        Watch {
+            selector: format!("metadata.name={name}"),
+            is_metadata_only: true,
+            ..Watch::new(client, path, name)
         }
     }
 
@@ -105,9 +116,11 @@ where
             State::Unlisted => {
                 self.pace().await;
                 // Version 0 is served from the API server's cache. Without it, each node's list goes to etcd.
-                let request = self
-                    .request
-                    .list(&ListParams::default().fields(&self.selector).match_any())?;
+                let parameters = ListParams::default().fields(&self.selector).match_any();
+                let request = match self.is_metadata_only {
+                    true => self.request.list_metadata(&parameters)?,
+                    false => self.request.list(&parameters)?,
+                };
                 let list: List<_> = timeout(CALL_DEADLINE, self.client.request(request)).await??;
                 self.state = State::Paused {
                     version: list.metadata.resource_version,
@@ -116,12 +129,13 @@ where
             }
             State::Paused { version } => {
                 self.pace().await;
-                let request = self.request.watch(
-                    &WatchParams::default()
-                        .fields(&self.selector)
-                        .timeout(WATCH_SECONDS),
-                    &version,
-                )?;
+                let parameters = WatchParams::default()
+                    .fields(&self.selector)
+                    .timeout(WATCH_SECONDS);
+                let request = match self.is_metadata_only {
+                    true => self.request.watch_metadata(&parameters, &version)?,
+                    false => self.request.watch(&parameters, &version)?,
+                };
                 // On failure the state stays `Unlisted`: a restarted server may not know this version.
                 // Unlike `request_events`, this fails on an HTTP error, so a refused watch isn't taken for a running one.
                 let lines = timeout(CALL_DEADLINE, self.client.request_stream(request))
@@ -172,12 +186,17 @@ where
         }
     }
 
-    /// Waits before each request but a first list and watch, with jitter, so that a cluster's agents don't come back together.
+    /// Waits before each request but a first list and watch.
     async fn pace(&mut self) {
         self.attempts = self.attempts.saturating_add(1);
         if let Some(retries) = self.attempts.checked_sub(3) {
-            let longest = MAX_BACKOFF.min(Duration::from_secs(1 << retries.min(5)));
-            sleep(longest.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+            sleep(backoff(retries)).await;
         }
     }
+}
+
+/// With jitter, so that a cluster's agents don't come back together.
+pub fn backoff(retries: u32) -> Duration {
+    let longest = MAX_BACKOFF.min(Duration::from_secs(1 << retries.min(5)));
+    longest.mul_f64(0.5 + fastrand::f64() / 2.0)
 }

@@ -250,7 +250,12 @@ mod tests {
 
     fn see(table: &mut Table, process: ProcessId) -> Vec<ProcessReport> {
         let mut reports = Vec::new();
-        table.see(process, "job".into(), Cgroup::Host, &mut reports);
+        table.see(
+            process,
+            "job".into(),
+            crate::model::Scope::Host.into(),
+            &mut reports,
+        );
         reports
     }
 

@@ -39,7 +39,7 @@ fn seen(process: ProcessId) -> ProcessReport {
     ProcessReport::Seen {
         process,
         name: "job".into(),
-        cgroup: Cgroup::Unit("llm.service".into()),
+        cgroup: Scope::Unit("llm.service".into()).into(),
     }
 }
 

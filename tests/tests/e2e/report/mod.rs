@@ -1,11 +1,12 @@
 //! `gpuledger report`, on records that the tests write and on a real agent's.
 
 mod clickhouse;
-mod command;
+pub mod command;
 mod files;
 mod formats;
 mod live;
 mod money;
+mod payers;
 mod same_rows;
 mod usage;
 mod warnings;

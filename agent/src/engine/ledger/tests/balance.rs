@@ -130,7 +130,7 @@ fn play(bench: &mut Bench, steps: Vec<Step>, receiver: &mut Receiver) -> f64 {
                 mps_server: false,
             } => processes.extend([(pid, bench.start(pid, PODS[pod]))]),
             Step::Start { pid, .. } => {
-                processes.extend([(pid, bench.start_as(pid, "nvidia-cuda-mps", Cgroup::Host))])
+                processes.extend([(pid, bench.start_as(pid, "nvidia-cuda-mps", Scope::Host))])
             }
             Step::Exit(pid) => processes
                 .remove(&pid)

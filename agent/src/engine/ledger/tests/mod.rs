@@ -74,7 +74,9 @@ impl Bench {
                 name: "node".into(),
                 sample_interval: SECOND,
                 by_process: true,
+                expects_kubelet: true,
                 kube_api: false,
+                exports_namespace_labels: false,
                 exemptions: vec![],
             },
             books: books::Settings {
@@ -100,6 +102,7 @@ impl Bench {
             now,
             energy,
         };
+        bench.observe(Observation::Slurm(SlurmReport::default()));
         let device = Device {
             model: Some("Simulated".into()),
             index: Some(0),
@@ -132,14 +135,15 @@ impl Bench {
         self.start_as(
             pid,
             "python",
-            Cgroup::Pod {
+            Scope::Pod {
                 uid: PodUid(pod.into()),
                 container: Some(ContainerId(pod.into())),
             },
         )
     }
 
-    fn start_as(&mut self, pid: u32, name: &str, cgroup: Cgroup) -> ProcessId {
+    fn start_as(&mut self, pid: u32, name: &str, scope: Scope) -> ProcessId {
+        let cgroup = scope.into();
         let process = ProcessId {
             pid: Pid(pid),
             started: self.now,

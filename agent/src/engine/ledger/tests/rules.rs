@@ -61,8 +61,8 @@ fn a_job_that_ended_before_the_answer_is_not_accused() {
 fn exempt_owners_are_told_apart() {
     let mut bench =
         Bench::with(|config| config.node.exemptions = vec!["unit=nvidia-*".parse().unwrap()]);
-    bench.start_as(1, "daemon", Cgroup::Unit("nvidia-dcgm.service".into()));
-    bench.start_as(2, "shell", Cgroup::Host);
+    bench.start_as(1, "daemon", Scope::Unit("nvidia-dcgm.service".into()));
+    bench.start_as(2, "shell", Scope::Host);
     bench.second(&[(1, 0), (2, 0)]);
     assert_eq!(bench.state("host"), Unknown);
     bench.list(&[]);
@@ -164,7 +164,10 @@ fn billing_goes_on_through_an_outage_until_the_cgroup_is_gone() {
             bench.observe(Observation::Kubelet(restarted.then_some(answer)));
             bench.seconds(40, &[]);
         }
-        assert!(bench.ledger.node.name_query(bench.now).check_cgroups);
+        assert_eq!(
+            bench.ledger.node.name_query(bench.now).cgroups,
+            [PodUid("pod".into())].into()
+        );
         bench.observe(cgroup(false));
         bench.seconds(40, &[]);
         assert_eq!(bench.accounts()["pod"].allocated, Some(SECOND * 20));
@@ -194,7 +197,7 @@ fn the_mps_server_is_neither_billed_nor_accused() {
     let mut bench = Bench::new();
     bench.start(1, "a");
     bench.start(2, "b");
-    bench.start_as(9, "nvidia-cuda-mps", Cgroup::Host);
+    bench.start_as(9, "nvidia-cuda-mps", Scope::Host);
     bench.wait(SECOND);
     bench.list(&[("a", Some(0)), ("b", Some(1))]);
     for (loads, contexts, each) in [
@@ -301,7 +304,7 @@ fn a_failed_gpu_sends_nothing_stale_and_is_still_held() {
 #[test]
 fn use_past_the_cap_is_unattributed() {
     let mut bench = Bench::with(|config| config.books.max_accounts = 2);
-    bench.start_as(1, "shell", Cgroup::Host);
+    bench.start_as(1, "shell", Scope::Host);
     bench.second(&[(1, 50)]);
     assert_eq!(bench.accounts()["unattributed"].busy, Some(SECOND / 2));
     assert_eq!(bench.snapshot().agent.caps_exceeded, 1);
@@ -347,7 +350,7 @@ fn a_refused_owner_gets_its_account_once_there_is_room() {
 #[test]
 fn a_process_and_its_account_cover_the_same_time() {
     let mut bench = Bench::new();
-    bench.start_as(1, "shell", Cgroup::Host);
+    bench.start_as(1, "shell", Scope::Host);
     bench.snapshot();
     bench.second(&[(1, 100)]);
     bench.second(&[(1, 50)]);
@@ -396,6 +399,8 @@ fn a_claim_outlives_its_withdrawn_slice() {
         name,
         uuid: Some(gpu()),
         pci: None,
+        driver: DRA_DRIVER.into(),
+        capacity: BTreeMap::new(),
     }])));
     bench.name(&["pod"]);
     bench.observe(Observation::Api(ApiReport::Slices(vec![])));
@@ -413,7 +418,7 @@ fn busy_time_under_mig_is_absent_without_the_process_lists() {
         parent,
         part(0),
     ])));
-    bench.start_as(1, "shell", Cgroup::Host);
+    bench.start_as(1, "shell", Scope::Host);
     for has_lists in [true, false] {
         let mut sample = bench.measure(SECOND, SECOND, &[], &[1]);
         sample.activities[0].device = part(0).id;
@@ -495,6 +500,11 @@ fn a_pod_waits_half_a_minute_for_the_api_servers_first_answer() {
             mirror: false,
             finished: false,
             controllers: BTreeMap::new(),
+            controller: None,
+            workload: Workload {
+                kind: "Pod".into(),
+                name: "train".into(),
+            },
             exported_labels: [("team".into(), "vision".into())].into(),
             spec: PodSpec::default(),
             container_ids: vec![],

@@ -141,6 +141,8 @@ fn add_sums(row: &Row, intake: &Intake) -> Result<()> {
         held: row.number("held_sum")?,
         unmeasured: row.number("unmeasured_sum")?,
         idle: row.number("idle_sum")?,
+        prepaid: row.number("prepaid_sum")?,
+        idle_memory: row.number("idle_memory_sum")?,
         billed: match intake.query.basis {
             Basis::Held => row.number("held_sum")?,
             Basis::Busy => row.known("busy_sum")?.unwrap_or(0),

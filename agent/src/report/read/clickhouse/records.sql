@@ -28,12 +28,13 @@ WITH
             amount('gpu.workload.decoder.time', 1e9) AS decoder,
             amount('gpu.workload.energy', 1e3) AS energy,
             amount('gpu.workload.memory.peak', 1) AS memory_peak,
+            amount('gpu.workload.memory.time', 1) AS memory_time,
             amount('gpu.device.memory.limit', 1) AS device_memory,
             amount('gpu.device.observed.time', 1e9) AS observed,
             amount('gpu.device.unallocated.time', 1e9) AS unallocated,
             arrayExists(
                 figure -> ifNull(figure, 0) < 0,
-                [start_time, end_time, held, unmeasured, busy, encoder, decoder, energy, memory_peak, device_memory, observed, unallocated]
+                [start_time, end_time, held, unmeasured, busy, encoder, decoder, energy, memory_peak, memory_time, device_memory, observed, unallocated]
             )
             OR ifNull(sequence < 1 OR ledger = '', false) AND sequence IS NOT NULL
             OR sequence IS NULL AND fields['log.record.uid'] = ''

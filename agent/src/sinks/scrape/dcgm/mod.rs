@@ -248,7 +248,7 @@ fn device_labels(device: &Device, node: &Text, names: DcgmNames) -> String {
 }
 
 fn pod_labels(owner: &Owner) -> Option<String> {
-    let Owner::Pod { pod, container } = owner else {
+    let Owner::Pod { pod, container, .. } = owner else {
         return None;
     };
     let name = pod.name.as_ref()?;

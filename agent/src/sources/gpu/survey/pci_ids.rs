@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use crate::model::Text;
-use crate::sources::gpu::links::resolve;
+use crate::sources::links::resolve;
 
 const PLACES: [&str; 3] = [
     "usr/share/misc/pci.ids",

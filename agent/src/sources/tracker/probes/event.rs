@@ -2,7 +2,7 @@
 
 use gpuledger_common::{Description, Event, MINOR_BITS};
 
-use crate::model::{Cgroup, DeviceNumber, Moment, Pid, ProcessId, Text};
+use crate::model::{Cgroup, DeviceNumber, Moment, Pid, ProcessId, Scope, Text};
 use crate::sources::cgroup;
 use crate::sources::tracker::process;
 
@@ -70,8 +70,8 @@ fn identity(bytes: &[u8]) -> Option<Identity> {
     let name = description.name.split(|byte| *byte == 0).next()?;
     let cgroup = cgroup::from_paths(whole_paths(paths).iter().map(String::as_str));
     let is_exact = matches!(
-        cgroup,
-        Cgroup::Pod {
+        cgroup.scope,
+        Scope::Pod {
             container: Some(_),
             ..
         }
@@ -142,7 +142,10 @@ mod tests {
             },
             identity: Some(Identity {
                 name: "train".into(),
-                cgroup: Some(Cgroup::Slurm("9".into())),
+                cgroup: Some(Cgroup {
+                    user: Some(crate::model::Uid(0)),
+                    ..Scope::Slurm("9".into()).into()
+                }),
             }),
         };
         let record = first_open(b"a.service\0\0job_9\0uid_0\0slurm\0\0", false);
@@ -155,7 +158,7 @@ mod tests {
         assert_eq!(owner(&cut, true), None);
         assert_eq!(owner(&format!("a.service\0\0{cut}"), true), None);
         assert!(owner(&format!("{cut}\0{cut}"), true).is_some());
-        assert_eq!(owner("", false), Some(Cgroup::Host));
+        assert_eq!(owner("", false), Some(Scope::Host.into()));
     }
 
     proptest! {

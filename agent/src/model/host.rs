@@ -1,0 +1,23 @@
+//! What the host's own files say of its users and containers.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{ContainerId, ContainerNames, Moment, Text, Uid};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct HostQuery {
+    /// It covers the owners that had come by then.
+    pub asked: Moment,
+    pub users: BTreeSet<Uid>,
+    /// Each with the user whose own runtime has it, if it is rootless.
+    pub containers: BTreeMap<ContainerId, Option<Uid>>,
+}
+
+/// The answer to a [`HostQuery`]. It leaves out what wasn't found.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct HostNames {
+    /// As in the query.
+    pub asked: Moment,
+    pub users: Vec<(Uid, Text)>,
+    pub containers: Vec<(ContainerId, ContainerNames)>,
+}

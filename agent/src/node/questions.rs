@@ -1,0 +1,96 @@
+//! What the engine asks of the node. Nothing here changes it.
+
+use std::sync::Arc;
+
+use super::directory::Api;
+use super::facts::Node;
+use super::gauges::sources;
+use crate::model::{
+    Device, DeviceId, DeviceKey, HostQuery, Moment, NameQuery, Owner, OwnerKey, ProcessId, Source,
+    Text,
+};
+
+impl Node {
+    /// The physical GPUs that are there now.
+    pub fn gpus(&self) -> Vec<(DeviceKey, &Device)> {
+        let states = self.devices.states.iter();
+        let present = states.filter(|(_, it)| it.device.parent.is_none() && it.retired.is_none());
+        present.map(|(key, state)| (*key, &*state.device)).collect()
+    }
+
+    /// The physical GPU that a device is, or is a part of.
+    pub fn gpu_of(&self, device: DeviceKey) -> DeviceKey {
+        let parent = self.device(device).and_then(|it| it.parent.as_ref());
+        parent.and_then(|id| self.devices.key(id)).unwrap_or(device)
+    }
+
+    /// Whether the kubelet and Slurm's folder have been tried.
+    pub fn has_asked_allocators(&self) -> bool {
+        self.answers.up.is_some() && self.directory.jobs.has_reported()
+    }
+
+    /// Whether whoever is not known to hold a device holds none.
+    pub fn knows_allocations(&self) -> bool {
+        sources(self)
+            .iter()
+            .all(|(source, is_up)| *is_up || ![Source::Kubelet, Source::Slurm].contains(source))
+    }
+
+    pub fn device_key(&self, id: &DeviceId) -> Option<DeviceKey> {
+        self.devices.key(id)
+    }
+
+    pub fn labels(&self, owner: OwnerKey) -> Option<&Arc<Owner>> {
+        self.owners.labels(owner)
+    }
+
+    pub fn process_name(&self, id: ProcessId) -> Option<&Text> {
+        self.processes.get(id).map(|process| &process.name)
+    }
+
+    /// Entries that found a table full, malformed allocations, and devices held more than once over.
+    pub fn counts(&self) -> [u64; 3] {
+        [
+            self.refused_processes + self.directory.refused + self.devices.refused,
+            self.answers.malformed,
+            self.holders.overlaps,
+        ]
+    }
+
+    pub fn awaits_names(&self) -> bool {
+        self.owners.any_waiting()
+    }
+
+    /// Allocations are resolved only once this holds.
+    pub fn knows_devices(&self) -> bool {
+        self.devices.up.is_some()
+    }
+
+    /// Whether each source has been tried, each GPU that can give a window has, and no names are awaited.
+    pub fn is_warm(&self) -> bool {
+        let tried = self.has_asked_allocators()
+            && self.directory.api != Api::Untried
+            && !self.directory.details.awaits_answers();
+        tried && self.devices.have_been_measured() && !self.awaits_names()
+    }
+
+    pub fn name_query(&self, now: Moment) -> NameQuery {
+        let mut query = NameQuery {
+            asked: now,
+            ..self.owners.name_query(&self.directory)
+        };
+        self.answers.add_to_query(&mut query, &self.directory);
+        query
+    }
+
+    /// `None` if no user or container waits for its name.
+    pub fn host_query(&self, now: Moment) -> Option<HostQuery> {
+        let query = self
+            .awaits_names()
+            .then(|| self.owners.host_query(&self.directory))?;
+        (query != HostQuery::default()).then_some(HostQuery {
+            asked: now,
+            ..query
+        })
+    }
+}

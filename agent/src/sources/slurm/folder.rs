@@ -1,0 +1,165 @@
+//! Reads the prolog's folder, and decides which of its jobs still run.
+
+use std::collections::BTreeMap;
+use std::fs::{self, DirEntry, File};
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tracing::warn;
+
+use super::cgroups;
+use super::gres::Table;
+use super::job::JobFile;
+use crate::model::{Moment, RunningJob, SlurmReport, Text};
+use crate::system::clock;
+use crate::text::printable;
+
+/// A job holds its GPUs for so long before it has a cgroup, as other prologs may still be running.
+const START_UP: Duration = Duration::from_secs(120);
+/// The prolog has given up on finding a job's details by then.
+const DETAILS: Duration = Duration::from_secs(45);
+/// Files are a few hundred bytes, and the table of devices some thousands.
+const MAX_BYTES: u64 = 1 << 20;
+/// Files of jobs whose epilog was missed stay until a reboot. Past this many jobs, the rest are not read.
+const MAX_JOBS: usize = 16_384;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub host_root: PathBuf,
+    pub proc_root: PathBuf,
+    pub sys_root: PathBuf,
+}
+
+pub struct Folder {
+    pub path: PathBuf,
+    settings: Settings,
+    jobs: BTreeMap<Text, Job>,
+    has_read: bool,
+    has_warned: bool,
+}
+
+struct Job {
+    /// Its file's inode and time. A job that is requeued gets a new file.
+    version: (u64, i64, i64),
+    file: JobFile,
+    began: Moment,
+    /// One that was there before the agent and has no cgroup may have ended, so only a new one counts without.
+    is_new: bool,
+    /// Where its cgroup was last found.
+    cgroup: Option<PathBuf>,
+    /// What is reported of it. Its GPUs are fixed once known, whatever becomes of Slurm's table.
+    running: RunningJob,
+}
+
+impl Folder {
+    pub fn new(settings: Settings) -> Folder {
+        Folder {
+            path: settings.host_root.join("run/gpuledger/slurm"),
+            settings,
+            jobs: BTreeMap::new(),
+            has_read: false,
+            has_warned: false,
+        }
+    }
+
+    pub fn read(&mut self) -> SlurmReport {
+        let is_up = match self.list() {
+            Ok(()) => Some(true),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                self.jobs.clear();
+                None
+            }
+            Err(error) => {
+                if !std::mem::replace(&mut self.has_warned, true) {
+                    warn!(
+                        "can't read {}: {error}. New Slurm jobs' held time is not billed",
+                        self.path.display()
+                    );
+                }
+                Some(false)
+            }
+        };
+        self.has_read = true;
+        let now = clock::now();
+        let (mut found, mut jobs) = (None, Vec::new());
+        for (id, job) in &mut self.jobs {
+            let mut is_there = job
+                .cgroup
+                .as_ref()
+                .is_some_and(|it| it.try_exists().unwrap_or(true));
+            // Without `PrologFlags=Contain`, it can go between two steps and come back.
+            if !is_there {
+                let found = found.get_or_insert_with(|| cgroups::find(&self.settings.sys_root));
+                let mut names = [Some(id), job.running.sluid.as_ref()].into_iter().flatten();
+                if let Some(path) = names.find_map(|name| found.get(name)) {
+                    (job.cgroup, is_there) = (Some(path.clone()), true);
+                }
+            }
+            let age = now.since(job.began);
+            if !(is_there || job.is_new && job.cgroup.is_none() && age < START_UP) {
+                continue;
+            }
+            if job.running.gpus.is_none() {
+                let text = |path: PathBuf| read(&path).or((age > DETAILS).then(String::new));
+                let minors = || {
+                    read(
+                        &self
+                            .settings
+                            .proc_root
+                            .join("driver/nvidia-caps/mig-minors"),
+                    )
+                };
+                let table = || {
+                    Some(Table::parse(
+                        &text(self.path.join("devices"))?,
+                        &minors().unwrap_or_default(),
+                    ))
+                };
+                let shards = || text(self.path.join(format!("{id}.shards")));
+                job.running.gpus = job.file.gpus(table, shards).map(|(gpus, doubt)| {
+                    if let Some(doubt) = doubt {
+                        warn!("Slurm job {}: {doubt}", printable(id));
+                    }
+                    gpus
+                });
+            }
+            jobs.push(job.running.clone());
+        }
+        SlurmReport { is_up, jobs }
+    }
+
+    fn list(&mut self) -> io::Result<()> {
+        let entries: Vec<DirEntry> = fs::read_dir(&self.path)?.collect::<io::Result<_>>()?;
+        let mut earlier = std::mem::take(&mut self.jobs);
+        let jobs = entries.iter().filter_map(|entry| {
+            let name = entry.file_name();
+            let id: u32 = name.to_str()?.strip_suffix(".job")?.parse().ok()?;
+            let (id, metadata) = (Text::from(id.to_string()), entry.metadata().ok()?);
+            let version = (metadata.ino(), metadata.mtime(), metadata.mtime_nsec());
+            let known = earlier.remove(&id).filter(|job| job.version == version);
+            let job = known.or_else(|| {
+                let file = JobFile::parse(&read(&entry.path())?);
+                let age = metadata.modified().ok()?.elapsed().unwrap_or_default();
+                Some(Job {
+                    version,
+                    began: clock::now().back(age),
+                    is_new: self.has_read,
+                    cgroup: None,
+                    running: file.job(&id),
+                    file,
+                })
+            })?;
+            Some((id, job))
+        });
+        self.jobs = jobs.take(MAX_JOBS).collect();
+        Ok(())
+    }
+}
+
+fn read(path: &Path) -> Option<String> {
+    let (file, mut bytes) = (File::open(path).ok()?, Vec::new());
+    file.take(MAX_BYTES).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into())
+}
