@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::period::{Period, videos};
-use crate::model::{BUSY, DeviceGauges, DeviceRow, GpuEngine, Sensors, Serial, Totals, nanos};
+use crate::model::{
+    BUSY, DeviceGauges, DeviceRow, GpuEngine, Sensors, Serial, THROTTLE_REASONS, Totals, nanos,
+};
 
 pub struct DeviceTotals {
     pub serial: Serial,
@@ -15,6 +17,7 @@ pub struct DeviceTotals {
     pub length: Duration,
     /// Corrected and uncorrected ECC errors.
     errors: [Rising; 2],
+    throttled: [Rising; THROTTLE_REASONS.len()],
     xids: u64,
     last_xid: Option<u64>,
 }
@@ -26,6 +29,21 @@ struct Rising {
     total: u64,
 }
 
+impl Rising {
+    fn count(&mut self, reading: Option<u64>) {
+        if let Some(reading) = reading {
+            let last = self.last.replace(reading);
+            let rise = last.map_or(0, |last| reading.checked_sub(last).unwrap_or(reading));
+            self.total = self.total.saturating_add(rise);
+        }
+    }
+
+    /// The total, while the driver gives a `reading`.
+    fn shown(&self, reading: Option<u64>) -> Option<u64> {
+        reading.map(|_| self.total)
+    }
+}
+
 impl DeviceTotals {
     pub fn new(serial: Serial) -> DeviceTotals {
         DeviceTotals {
@@ -35,24 +53,17 @@ impl DeviceTotals {
             period: Period::default(),
             length: Duration::ZERO,
             errors: Default::default(),
+            throttled: Default::default(),
             xids: 0,
             last_xid: None,
         }
     }
 
-    pub fn count_errors(&mut self, sensors: &Sensors) {
-        for (errors, count) in self
-            .errors
-            .iter_mut()
-            .zip([sensors.corrected_errors, sensors.uncorrected_errors])
-        {
-            if let Some(count) = count {
-                let rise = errors
-                    .last
-                    .replace(count)
-                    .map_or(0, |last| count.checked_sub(last).unwrap_or(count));
-                errors.total = errors.total.saturating_add(rise);
-            }
+    pub fn count_sensors(&mut self, sensors: &Sensors) {
+        self.errors[0].count(sensors.corrected_errors);
+        self.errors[1].count(sensors.uncorrected_errors);
+        for (throttled, reading) in self.throttled.iter_mut().zip(sensors.throttled) {
+            throttled.count(reading);
         }
     }
 
@@ -82,9 +93,11 @@ impl DeviceTotals {
         };
         let [encoder, decoder] = videos(timed, fractions.filter(|_| device.mig().is_none()));
         let has_xids = device.parent.is_none() && !is_gone && (self.xids > 0 || gauges.hears_xids);
+        let sensors = gauges.sensors;
         Some(DeviceRow {
             serial: self.serial,
             device: device.clone(),
+            is_gone,
             status: gauges.status,
             busy,
             utilization: fractions.map(|fractions| fractions[GpuEngine::Sm]),
@@ -97,20 +110,16 @@ impl DeviceTotals {
                 .energy()
                 .filter(|_| gauges.is_metered || is_gone || is_last),
             sensors: Sensors {
-                corrected_errors: gauges
-                    .sensors
-                    .corrected_errors
-                    .map(|_| self.errors[0].total),
-                uncorrected_errors: gauges
-                    .sensors
-                    .uncorrected_errors
-                    .map(|_| self.errors[1].total),
-                ..gauges.sensors
+                corrected_errors: self.errors[0].shown(sensors.corrected_errors),
+                uncorrected_errors: self.errors[1].shown(sensors.uncorrected_errors),
+                throttled: std::array::from_fn(|it| {
+                    self.throttled[it].shown(sensors.throttled[it])
+                }),
+                ..sensors
             },
             xids: has_xids.then_some(self.xids),
             last_xid: self.last_xid,
-            engine_active: gauges.engine_active,
-            tensor_active: gauges.tensor_active,
+            intensity: gauges.intensity,
             allocation: gauges.allocation,
         })
     }

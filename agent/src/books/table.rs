@@ -207,8 +207,8 @@ impl Books {
             .for_each(|account| account.note_memory(at, bytes));
     }
 
-    pub fn count_errors(&mut self, gpu: DeviceKey, sensors: &Sensors) {
-        self.device(gpu).count_errors(sensors);
+    pub fn count_sensors(&mut self, gpu: DeviceKey, sensors: &Sensors) {
+        self.device(gpu).count_sensors(sensors);
     }
 
     pub fn count_xid(&mut self, gpu: DeviceKey, code: u64) {

@@ -79,8 +79,7 @@ impl Desk {
             memory_used: None,
             memory_limit: None,
             sensors: Sensors::default(),
-            engine_active: None,
-            tensor_active: None,
+            intensity: Intensity::default(),
             allocation: None,
         };
         let mut desk = Desk {
@@ -599,7 +598,7 @@ fn errors_count_from_the_start_through_resets() {
             uncorrected_errors: Some(uncorrected),
             ..Sensors::default()
         };
-        desk.books.count_errors(GPU, &desk.device.sensors);
+        desk.books.count_sensors(GPU, &desk.device.sensors);
     }
     desk.device.hears_xids = false;
     [79, 48]

@@ -18,6 +18,10 @@ pub struct Device {
     pub share: f64,
     /// Bytes. Compute instances divide their GPU instance's by slices.
     pub memory_total: Option<u64>,
+    /// The bytes of that total which the driver keeps for itself, and which don't count as used.
+    pub memory_reserved: Option<u64>,
+    /// The version of the driver, once NVML has read the GPU.
+    pub driver: Option<Text>,
     /// The physical GPU's NVML index, minor and address; a part repeats its parent's.
     pub index: Option<u32>,
     pub minor: Option<Minor>,
@@ -36,6 +40,8 @@ impl Device {
             parent: None,
             share: 1.0,
             memory_total: None,
+            memory_reserved: None,
+            driver: None,
             index: None,
             minor: None,
             pci: None,

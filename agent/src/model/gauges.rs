@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Device, Info, Moment, Sensors, Status};
+use super::{Device, Info, Intensity, Moment, Sensors, Status};
 
 #[derive(Clone, Debug)]
 pub struct DeviceGauges {
@@ -23,8 +23,7 @@ pub struct DeviceGauges {
     pub memory_used: Option<u64>,
     pub memory_limit: Option<u64>,
     pub sensors: Sensors,
-    pub engine_active: Option<f64>,
-    pub tensor_active: Option<f64>,
+    pub intensity: Intensity,
     pub allocation: Option<f64>,
 }
 

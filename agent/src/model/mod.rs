@@ -17,6 +17,7 @@ mod process;
 pub mod quantity;
 mod record;
 mod sample;
+mod sensors;
 mod slurm;
 mod snapshot;
 
@@ -35,5 +36,6 @@ pub use posting::*;
 pub use process::*;
 pub use record::*;
 pub use sample::*;
+pub use sensors::*;
 pub use slurm::*;
 pub use snapshot::*;

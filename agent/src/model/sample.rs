@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ByEngine, Device, DeviceId, Millijoules, Moment, Pid};
+use super::{ByEngine, Device, DeviceId, Intensity, Millijoules, Moment, Pid, Sensors};
 
 /// The longest tick that NVIDIA documents.
 pub const LONGEST_TICK: Duration = Duration::from_secs(1);
@@ -54,20 +54,6 @@ pub struct Sample {
     pub activities: Vec<Activity>,
 }
 
-/// A physical GPU's state, read once for each export.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Sensors {
-    pub power_watts: Option<f64>,
-    pub celsius: Option<f64>,
-    /// The driver's volatile ECC counts, which may reset.
-    pub corrected_errors: Option<u64>,
-    pub uncorrected_errors: Option<u64>,
-    /// Whether the driver would report an XID, so that hearing none means that there was none.
-    pub reports_xids: bool,
-    /// Read only for `--dcgm-compat`.
-    pub sm_megahertz: Option<u32>,
-}
-
 /// What happened on one device.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Activity {
@@ -79,9 +65,7 @@ pub struct Activity {
     /// One for each PID, merged from the compute, graphics and MPS lists. `None` where the lists
     /// can't be read, and on a vGPU, whose PIDs are the guest's.
     pub contexts: Option<Vec<Context>>,
-    /// GPM's engine and tensor activity from 0 to 1, for `--dcgm-compat`.
-    pub engine_active: Option<f64>,
-    pub tensor_active: Option<f64>,
+    pub intensity: Intensity,
 }
 
 impl Activity {
@@ -92,8 +76,7 @@ impl Activity {
             window: None,
             memory_used: None,
             contexts: None,
-            engine_active: None,
-            tensor_active: None,
+            intensity: Intensity::default(),
         }
     }
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::{
-    Device, DeviceId, DeviceNode, Millijoules, Owner, Pid, Sensors, Serial, Text, TrackerMode,
+    Device, DeviceId, DeviceNode, Intensity, Millijoules, Owner, Pid, Sensors, Serial, Text,
+    TrackerMode,
 };
 
 #[derive(Clone, Debug)]
@@ -38,6 +39,8 @@ impl Snapshot {
 pub struct DeviceRow {
     pub serial: Serial,
     pub device: Arc<Device>,
+    /// Whether it has left the node. Its counters are then final, and its gauges 0.
+    pub is_gone: bool,
     /// On physical GPUs that NVML can see.
     pub status: Option<Status>,
     /// GPU-time in physical GPUs.
@@ -50,13 +53,12 @@ pub struct DeviceRow {
     pub memory_used: Option<u64>,
     pub memory_limit: Option<u64>,
     pub energy: Option<Millijoules>,
-    /// Here the ECC counts run from the agent's start, and never fall.
+    /// Here the ECC counts and the time throttled run from the agent's start, and never fall.
     pub sensors: Sensors,
     /// XIDs since the agent's start, and the latest one's code.
     pub xids: Option<u64>,
     pub last_xid: Option<u64>,
-    pub engine_active: Option<f64>,
-    pub tensor_active: Option<f64>,
+    pub intensity: Intensity,
     /// The share of a physical GPU that pods hold on this device. Not on a divided GPU.
     pub allocation: Option<f64>,
 }

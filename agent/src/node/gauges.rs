@@ -43,8 +43,7 @@ pub fn device_gauges(node: &Node, now: Moment) -> impl Iterator<Item = (DeviceKe
             memory_used: zero.or(activity.and_then(|activity| activity.memory_used)),
             memory_limit: zero.or(activity.and(device.memory_total)),
             sensors: Some(state.sensors).filter(|_| is_fresh).unwrap_or_default(),
-            engine_active: activity.and_then(|activity| activity.engine_active),
-            tensor_active: activity.and_then(|activity| activity.tensor_active),
+            intensity: activity.map(|it| it.intensity).unwrap_or_default(),
             allocation: can_be_held.then(|| {
                 node.holders
                     .on(*key)

@@ -27,6 +27,7 @@ pub fn device(serial: u64, device: Device) -> DeviceRow {
     DeviceRow {
         serial: Serial(serial),
         device: Arc::new(device),
+        is_gone: false,
         status: Some(Status::Ok),
         busy: Some(Duration::from_secs(9)),
         utilization: Some(0.875),
@@ -42,8 +43,7 @@ pub fn device(serial: u64, device: Device) -> DeviceRow {
         },
         xids: Some(0),
         last_xid: None,
-        engine_active: None,
-        tensor_active: None,
+        intensity: Intensity::default(),
         allocation: Some(0.5),
     }
 }

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use gpuledger_tests::otlp::{Protocol, Receiver};
-use gpuledger_tests::{Change, Context, Driver, Gpu, MigDevice, Node, gpus};
+use gpuledger_tests::{Change, Context, Driver, Gpu, MigDevice, Node, Port, gpus};
 
 use crate::{Row, steady};
 
@@ -15,20 +15,26 @@ pub fn measure() -> Row {
     let whole: Vec<_> = gpus(8).into_iter().map(tick).collect();
     let parts = (0..7).map(|n| MigDevice::new(n, n + 7, "1g.10gb", 9984).start(n));
     let divided = [whole[0].clone().mig(parts)];
-    let [eight, one, mig] = thread::scope(|scope| {
-        let counts = [&whole[..], &whole[..1], &divided].map(|gpus| scope.spawn(|| count(gpus)));
-        counts.map(|count| count.join().expect("the count failed"))
+    let nodes = [&whole[..], &whole[..1], &divided];
+    let counts = thread::scope(|scope| {
+        let counts =
+            [false, true].map(|dcgm| nodes.map(|gpus| scope.spawn(move || count(gpus, dcgm))));
+        counts.map(|counts| counts.map(|count| count.join().expect("the count failed")))
     });
+    let [[eight, one, mig], [dcgm_eight, dcgm_one, dcgm_mig]] = counts;
     Row {
         measure: "Calls into the driver for each GPU and second",
-        result: format!("{eight:.1} with 8 GPUs, {one:.1} with one, {mig:.1} with 7 MIG devices"),
+        result: format!(
+            "{eight:.1} with 8 GPUs, {one:.1} with one, {mig:.1} with 7 MIG devices; \
+             {dcgm_eight:.1}, {dcgm_one:.1} and {dcgm_mig:.1} with `--dcgm-compat`"
+        ),
         target: "6",
-        is_met: eight.max(one).max(mig) <= 6.0,
+        is_met: counts.as_flattened().iter().all(|&count| count <= 6.0),
     }
 }
 
 /// Each device has a busy pod.
-fn count(gpus: &[Gpu]) -> f64 {
+fn count(gpus: &[Gpu], dcgm: bool) -> f64 {
     let (node, receiver) = (Node::new(gpus), Receiver::new(Protocol::Grpc));
     let log = node.path("calls");
     node.sim.apply(Change::Load(Driver {
@@ -47,7 +53,14 @@ fn count(gpus: &[Gpu]) -> f64 {
             .holds("nvidia.com/gpu", [id]);
         pod.start().run(load.clone());
     }
-    let agent = crate::start_agent(&node, &receiver, &[]);
+    let port = Port::reserve();
+    let flags = [
+        "--listen",
+        &port.address().to_string(),
+        "--dcgm-compat",
+        "legacy",
+    ];
+    let agent = crate::start_agent(&node, &receiver, if dcgm { &flags } else { &[] });
     steady::warm_up(&receiver);
     let calls = || {
         let log = fs::read_to_string(&log).expect("no call was logged");

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use crate::journal::Micros;
 use crate::ring::{DECODER, ENCODER, Owner, Ring, SM, Tick};
-use crate::{Context, Gpu, MigDevice, Truth};
+use crate::{Context, Gpu, MigDevice, Truth, Wear};
 
 /// What each engine draws when it is fully busy, as a part of the GPU's range of power.
 const POWER_PARTS: [f64; 3] = [1.0, 0.15, 0.1];
@@ -34,6 +34,9 @@ pub struct Card {
     pub next_tick: Micros,
     /// Corrected and uncorrected.
     pub ecc: [u64; 2],
+    /// Nanoseconds, by [`crate::Throttle`].
+    pub throttled: [u64; 5],
+    pub wear: Wear,
     index: usize,
     runners: Vec<Runner>,
     /// How busy each engine was in the ticks of the last second, from 0 to 1.
@@ -60,6 +63,8 @@ impl Card {
             gpu,
             ring: Ring::default(),
             ecc: [0; 2],
+            throttled: [0; 5],
+            wear: Wear::default(),
             index,
             runners: Vec::new(),
             loads: VecDeque::new(),

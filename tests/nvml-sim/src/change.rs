@@ -7,7 +7,7 @@ use crate::{Context, Driver, Gpu};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Change {
-    /// Loads or reloads the driver. Rings and energy counters start again, and contexts stay.
+    /// Loads or reloads the driver. Rings and the counters of energy and throttling start again, and contexts stay.
     /// Those who initialised earlier get LIB_RM_VERSION_MISMATCH if the version is another,
     /// else UNINITIALIZED, until they initialise again.
     Load(Driver),
@@ -43,6 +43,16 @@ pub enum Change {
         corrected: u64,
         uncorrected: u64,
     },
+    /// Adds to the time for which the GPU's clocks were held down. It slows no work.
+    Throttled {
+        gpu: usize,
+        reason: Throttle,
+        seconds: f64,
+    },
+    Worn {
+        gpu: usize,
+        wear: Wear,
+    },
     Xid {
         gpu: usize,
         code: u64,
@@ -72,6 +82,26 @@ impl Change {
             fault,
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Throttle {
+    PowerCap,
+    Thermal,
+    SyncBoost,
+    HardwareThermal,
+    PowerBrake,
+}
+
+/// The faults that a GPU has worked around.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Wear {
+    pub pcie_replays: u32,
+    pub correctable_remaps: u32,
+    pub uncorrectable_remaps: u32,
+    pub failed_remap: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -113,6 +143,8 @@ pub enum Oddity {
     NoProfileInName,
     /// The lists of a GPU in MIG mode, and its GPU instances, need a privilege that the caller lacks.
     UnprivilegedMig,
+    /// The memory's temperature is an integer that is declared a double, as in R545.
+    MistypedMemoryTemperature,
 }
 
 /// NVML's return codes.

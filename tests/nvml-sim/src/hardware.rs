@@ -6,6 +6,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub const MIB: u64 = 1 << 20;
+/// What a fully busy GPU sends and receives each second, over PCIe and over all its NVLinks.
+pub const PCIE_MIB: [f64; 2] = [1000.0, 4000.0];
+pub const NVLINK_KIB: [f64; 2] = [20e6, 30e6];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -77,6 +80,13 @@ pub struct Gpu {
     /// The address is `0000:<bus>:00.0`.
     pub bus: u8,
     pub memory_mib: u64,
+    /// The part of it that the driver keeps.
+    pub reserved_mib: u64,
+    /// Whether its memory has a temperature and spare rows, as HBM does.
+    pub hbm: bool,
+    pub nvlink: bool,
+    /// `Some` in a VM whose vGPU needs a licence.
+    pub licensed: Option<bool>,
     pub tick_us: u64,
     pub clock: Clock,
     /// After so many idle ticks in a row, the ring gets no more until there is work.
@@ -128,6 +138,10 @@ impl Gpu {
             minor: n,
             bus: (0x1a + n) as u8,
             memory_mib: 81_559,
+            reserved_mib: 0,
+            hbm: true,
+            nvlink: true,
+            licensed: None,
             tick_us: 200_000,
             clock: Clock::SEEN[n as usize % Clock::SEEN.len()],
             ticks_while_idle: None,
@@ -149,6 +163,20 @@ impl Gpu {
             busy_watts: 400.0,
             gpm: false,
             ..Self::h100(n)
+        }
+    }
+
+    /// The same for a T4, which has no GPM, MIG, HBM or NVLink.
+    pub fn t4(n: u32) -> Self {
+        Self {
+            model: "Tesla T4".into(),
+            memory_mib: 15_360,
+            hbm: false,
+            nvlink: false,
+            idle_watts: 10.0,
+            busy_watts: 70.0,
+            mig_slots: 0,
+            ..Self::a100(n)
         }
     }
 

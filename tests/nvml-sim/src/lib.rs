@@ -16,8 +16,8 @@ mod sim;
 mod truth;
 mod world;
 
-pub use change::{Change, Fault, Oddity, code};
+pub use change::{Change, Fault, Oddity, Throttle, Wear, code};
 pub use context::{Context, List};
-pub use hardware::{Clock, Driver, Gpu, MIB, MigDevice, Namespace, Vgpu};
+pub use hardware::{Clock, Driver, Gpu, MIB, MigDevice, NVLINK_KIB, Namespace, PCIE_MIB, Vgpu};
 pub use sim::{LIBRARY_NAME, Sim};
 pub use truth::Truth;

@@ -96,7 +96,7 @@ impl World {
                 (self.release, self.driver) = (driver.release(), driver);
                 (self.loaded, self.loads) = (true, self.loads + 1);
                 for card in &mut self.cards {
-                    (card.ring, card.ecc) = (Ring::default(), [0; 2]);
+                    (card.ring, card.ecc, card.throttled) = (Ring::default(), [0; 2], [0; 5]);
                     card.set_energy_counter(now, 0.0);
                 }
             }
@@ -132,6 +132,20 @@ impl World {
             } => {
                 if let Some(card) = self.cards.get_mut(gpu) {
                     card.ecc = [corrected, uncorrected];
+                }
+            }
+            Change::Throttled {
+                gpu,
+                reason,
+                seconds,
+            } => {
+                if let Some(card) = self.cards.get_mut(gpu) {
+                    card.throttled[reason as usize] += (seconds * 1e9) as u64;
+                }
+            }
+            Change::Worn { gpu, wear } => {
+                if let Some(card) = self.cards.get_mut(gpu) {
+                    card.wear = wear;
                 }
             }
             Change::Xid {

@@ -39,17 +39,19 @@ def check_whole(gpu):
     expect(nvmlDeviceGetMinorNumber(gpu), 3)
     pci = nvmlDeviceGetPciInfo(gpu)
     expect((pci.busId, pci.bus), ("00000000:1A:00.0", 0x1A))
-    for memory in (
-        nvmlDeviceGetMemoryInfo(gpu),
-        nvmlDeviceGetMemoryInfo(gpu, nvmlMemory_v2),
-    ):
-        expect(
-            (memory.total, memory.used, memory.free),
-            (81559 * MIB, 300 * MIB, 81259 * MIB),
-        )
+    memory = nvmlDeviceGetMemoryInfo(gpu)
+    expect(
+        (memory.total, memory.used, memory.free), (81559 * MIB, 800 * MIB, 80759 * MIB)
+    )
+    memory = nvmlDeviceGetMemoryInfo(gpu, nvmlMemory_v2)
+    expect(
+        (memory.total, memory.reserved, memory.used, memory.free),
+        (81559 * MIB, 500 * MIB, 300 * MIB, 80759 * MIB),
+    )
     expect(nvmlDeviceGetPowerUsage(gpu), 670_000)
     expect(nvmlDeviceGetTemperatureV(gpu, NVML_TEMPERATURE_GPU), 65)
     expect(nvmlDeviceGetClockInfo(gpu, NVML_CLOCK_SM), 1980)
+    expect(nvmlDeviceGetClockInfo(gpu, NVML_CLOCK_MEM), 2619)
     expect(nvmlDeviceGetDecoderUtilization(gpu), [25, 10_000])
     expect(nvmlDeviceGetEncoderUtilization(gpu), [50, 10_000])
     expect(
@@ -69,8 +71,55 @@ def check_whole(gpu):
     )
 
 
+def fields(gpu, ids):
+    def value(row):
+        expect(row.nvmlReturn, NVML_SUCCESS)
+        return {
+            NVML_VALUE_TYPE_UNSIGNED_INT: row.value.uiVal,
+            NVML_VALUE_TYPE_UNSIGNED_LONG_LONG: row.value.ullVal,
+        }[row.valueType]
+
+    return [value(row) for row in nvmlDeviceGetFieldValues(gpu, ids)]
+
+
+def check_fields(gpu):
+    wanted = {
+        NVML_FI_DEV_CLOCKS_EVENT_REASON_SW_POWER_CAP: 11e9,
+        NVML_FI_DEV_PERF_POLICY_THERMAL: 12e9,
+        NVML_FI_DEV_CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN: 12e9,
+        NVML_FI_DEV_CLOCKS_EVENT_REASON_SYNC_BOOST: 13e9,
+        NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_THERM_SLOWDOWN: 14e9,
+        NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN: 15e9,
+        NVML_FI_DEV_MEMORY_TEMP: 70,
+        NVML_FI_DEV_PCIE_REPLAY_COUNTER: 7,
+        NVML_FI_DEV_REMAPPED_COR: 3,
+        NVML_FI_DEV_REMAPPED_UNC: 2,
+        NVML_FI_DEV_REMAPPED_FAILURE: 1,
+    }
+    expect(fields(gpu, list(wanted)), list(wanted.values()))
+    all_links = 0xFFFFFFFF
+    sent, received = fields(
+        gpu,
+        [
+            (NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX, all_links),
+            (NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX, all_links),
+        ],
+    )
+    expect(round(received / sent, 3), 1.5)
+    expect(nvmlDeviceGetPcieThroughput(gpu, NVML_PCIE_UTIL_TX_BYTES), 1000 * 1024)
+    expect(nvmlDeviceGetPcieThroughput(gpu, NVML_PCIE_UTIL_RX_BYTES), 4000 * 1024)
+    licences = nvmlDeviceGetGridLicensableFeatures(gpu)
+    expect((licences.isGridLicenseSupported, licences.licensableFeaturesCount), (1, 1))
+    feature = licences.gridLicensableFeatures[0]
+    expect(
+        (feature.featureCode, feature.featureState, feature.featureEnabled),
+        (NVML_GRID_LICENSE_FEATURE_CODE_VGPU, 1, 1),
+    )
+
+
 def check_ring(gpu):
-    expect(nvmlDeviceGetUtilizationRates(gpu).gpu, 100)
+    rates = nvmlDeviceGetUtilizationRates(gpu)
+    expect((rates.gpu, rates.memory), (100, 50))
     kind, samples = nvmlDeviceGetSamples(gpu, NVML_GPU_UTILIZATION_SAMPLES, 0)
     expect(kind, NVML_VALUE_TYPE_UNSIGNED_INT)
     expect([sample.sampleValue.uiVal for sample in samples], [100] * 72)
@@ -116,16 +165,25 @@ def check_mig(gpu):
 def check_gpm(gpu):
     expect(nvmlGpmQueryDeviceSupport(gpu).isSupportedDevice, 1)
     request = c_nvmlGpmMetricsGet_t()
-    request.version, request.numMetrics = NVML_GPM_METRICS_GET_VERSION, 2
+    wanted = {
+        NVML_GPM_METRIC_GRAPHICS_UTIL: 50,
+        NVML_GPM_METRIC_SM_UTIL: 40,
+        NVML_GPM_METRIC_ANY_TENSOR_UTIL: 25,
+        NVML_GPM_METRIC_DRAM_BW_UTIL: 15,
+        NVML_GPM_METRIC_PCIE_TX_PER_SEC: 500,
+        NVML_GPM_METRIC_PCIE_RX_PER_SEC: 2000,
+    }
+    request.version, request.numMetrics = NVML_GPM_METRICS_GET_VERSION, len(wanted)
     request.sample1 = nvmlGpmMigSampleGet(gpu, 9, nvmlGpmSampleAlloc())
     time.sleep(0.11)
     request.sample2 = nvmlGpmMigSampleGet(gpu, 9, nvmlGpmSampleAlloc())
-    request.metrics[0].metricId = NVML_GPM_METRIC_GRAPHICS_UTIL
-    request.metrics[1].metricId = NVML_GPM_METRIC_ANY_TENSOR_UTIL
+    metrics = request.metrics[: len(wanted)]
+    for metric, number in zip(metrics, wanted):
+        metric.metricId = number
     nvmlGpmMetricsGet(request)
     expect(
-        [(metric.nvmlReturn, round(metric.value)) for metric in request.metrics[:2]],
-        [(0, 50), (0, 25)],
+        [(metric.nvmlReturn, round(metric.value)) for metric in metrics],
+        [(0, value) for value in wanted.values()],
     )
 
 
@@ -160,6 +218,7 @@ nvmlInit()
 expect(nvmlSystemGetDriverVersion(), "580.82.07")
 whole, divided, host = map(nvmlDeviceGetHandleByIndex, range(nvmlDeviceGetCount()))
 check_whole(whole)
+check_fields(whole)
 check_ring(whole)
 check_mig(divided)
 check_gpm(divided)

@@ -3,6 +3,7 @@
 use std::process::Command;
 use std::time::Duration;
 
+use gpuledger_tests::nvml_sim::{Throttle, Wear};
 use gpuledger_tests::{
     Change, Context, Gpu, List, MigDevice, Node, Vgpu, binaries, skip, wait_until,
 };
@@ -29,7 +30,11 @@ fn nvidias_binding_reads_what_was_simulated() {
     };
     let tick = Duration::from_millis(10);
     let node = Node::new(&[
-        Gpu::h100(0).minor(3).tick(tick),
+        Gpu {
+            reserved_mib: 500,
+            licensed: Some(true),
+            ..Gpu::h100(0).minor(3).tick(tick)
+        },
         Gpu::h100(1).mig([mig.clone()]),
         Gpu::a100(2).tick(tick).vgpus([vgpu.clone()]),
     ]);
@@ -55,6 +60,27 @@ fn nvidias_binding_reads_what_was_simulated() {
         corrected: 5,
         uncorrected: 2,
     });
+    let reasons = [
+        Throttle::PowerCap,
+        Throttle::Thermal,
+        Throttle::SyncBoost,
+        Throttle::HardwareThermal,
+        Throttle::PowerBrake,
+    ];
+    for (reason, seconds) in reasons.into_iter().zip([11.0, 12.0, 13.0, 14.0, 15.0]) {
+        node.sim.apply(Change::Throttled {
+            gpu: 0,
+            reason,
+            seconds,
+        });
+    }
+    let wear = Wear {
+        pcie_replays: 7,
+        correctable_remaps: 3,
+        uncorrectable_remaps: 2,
+        failed_remap: true,
+    };
+    node.sim.apply(Change::Worn { gpu: 0, wear });
     wait_until("the last second was all work", || node.sim.ticks("a") > 80);
 
     let mut check = Command::new(python);

@@ -163,7 +163,7 @@ impl Ledger {
         };
         let previous = self.sampled.insert(gpu, sample.at);
         let since = sample.at.since(previous.unwrap_or(sample.at));
-        self.books.count_errors(gpu, &sample.sensors);
+        self.books.count_sensors(gpu, &sample.sensors);
         let lengths = sample
             .activities
             .iter()

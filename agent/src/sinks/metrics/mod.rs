@@ -12,3 +12,4 @@ pub use events::{EventRecord, Field, Severity};
 pub use metric::{Kind, Metric, OwnLabels, prometheus_label};
 pub use row::{MAX_SERIES_PER_ROW, Point, Row, RowId};
 pub use table::METRICS;
+pub use xid::meaning as xid_meaning;

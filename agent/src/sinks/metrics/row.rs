@@ -56,7 +56,8 @@ impl<'a> Row<'a> {
         }
     }
 
-    /// The labels that all of the row's points carry. None has an empty value.
+    /// The labels that all of the row's points carry. None has an empty value. Only a device's
+    /// index can change, as it is unknown until NVML has read the GPU.
     pub fn labels(self, node: &Text) -> Vec<Label> {
         let mut labels = vec![(NODE_NAME.into(), node.clone())];
         match self {
@@ -64,6 +65,8 @@ impl<'a> Row<'a> {
             Row::Device(row) => {
                 labels.extend(device_labels(&row.device));
                 labels.push(("hw.type".into(), "gpu".into()));
+                let index = row.device.index.map(|index| index.to_string().into());
+                labels.extend(known([("gpu.index", index.as_ref())]));
             }
             Row::Account(row) => {
                 labels.extend(device_labels(&row.device));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::metric::Kind::{Counter, Gauge, UpDownCounter};
 use super::metric::Read::{Account, Agent, Device, Unresolved};
 use super::metric::{Metric, OwnLabels};
-use crate::model::{Info, Millijoules, Status, TrackerMode};
+use crate::model::{Info, Millijoules, Status, THROTTLE_REASONS, TrackerMode};
 
 pub static METRICS: &[Metric] = &[
     Metric {
@@ -171,6 +171,26 @@ pub static METRICS: &[Metric] = &[
         help: "Share of a physical GPU that pods hold on the device",
         own_labels: OwnLabels::None,
         read: Device(|row, emit| emit(&[], row.allocation)),
+    },
+    Metric {
+        name: "gpu.device.sm.activity",
+        unit: "1",
+        kind: Gauge,
+        help: "Mean fraction of the device's SMs that had work, on Hopper and later",
+        own_labels: OwnLabels::None,
+        read: Device(|row, emit| emit(&[], row.intensity.sm)),
+    },
+    Metric {
+        name: "gpu.device.throttled.time",
+        unit: "s",
+        kind: Counter,
+        help: "Wall time for which the GPU's clocks were held down",
+        own_labels: OwnLabels::By("gpu.throttle.reason"),
+        read: Device(|row, emit| {
+            for (reason, nanos) in THROTTLE_REASONS.into_iter().zip(row.sensors.throttled) {
+                emit(&[reason], seconds(nanos.map(Duration::from_nanos)));
+            }
+        }),
     },
     Metric {
         name: "hw.gpu.utilization",

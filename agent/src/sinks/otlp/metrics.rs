@@ -234,8 +234,13 @@ impl Round<'_> {
 
     async fn send_batch(&self, batch: &mut Batch) -> Result<(), Failure> {
         let (mut readings, mut firsts) = (Vec::new(), Vec::new());
-        for member in &batch.members {
-            let mut points = self.rows[&member.id].points();
+        for member in &mut batch.members {
+            let row = self.rows[&member.id];
+            if let Row::Device(_) = row {
+                // Its index can have come, or changed with a reload of the driver.
+                member.attributes = provider::attributes(row.labels(&self.resources.node));
+            }
+            let mut points = row.points();
             firsts.push(member.delivered.lead_with_zero(&mut points));
             readings.push((member.attributes.clone(), points));
         }

@@ -97,7 +97,7 @@ impl Inventory {
         }
         for part in &mut parts {
             part.parent = Some(gpu.id.clone());
-            part.model = gpu.model.clone();
+            (part.model, part.driver) = (gpu.model.clone(), gpu.driver.clone());
             (part.index, part.minor, part.pci) = (gpu.index, gpu.minor, gpu.pci.clone());
         }
         self.devices.push(gpu);

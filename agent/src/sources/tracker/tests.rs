@@ -56,8 +56,7 @@ fn sample(pid: DriverPid) -> Sample {
         window: Some(window),
         memory_used: None,
         contexts: None,
-        engine_active: None,
-        tensor_active: None,
+        intensity: Default::default(),
     };
     Sample {
         gpu: activity.device.clone(),

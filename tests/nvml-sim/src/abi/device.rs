@@ -46,16 +46,16 @@ exports! {
         })
     }
     fn nvmlDeviceGetMemoryInfo(session, device: Handle, info: Out<nvmlMemory_t>) on device => {
-        let (total, used) = memory(session, device)?;
-        info.set(nvmlMemory_t { total, free: total - used, used })
+        let [total, reserved, used] = memory(session, device)?;
+        info.set(nvmlMemory_t { total, free: total - reserved - used, used: reserved + used })
     }
     fn nvmlDeviceGetMemoryInfo_v2(session, device: Handle, info: Out<nvmlMemory_v2_t>) on device => {
         let version = version_of::<nvmlMemory_v2_t>(2);
         if info.get()?.version != version {
             return Err(ARGUMENT_VERSION_MISMATCH);
         }
-        let (total, used) = memory(session, device)?;
-        info.set(nvmlMemory_v2_t { version, total, reserved: 0, free: total - used, used })
+        let [total, reserved, used] = memory(session, device)?;
+        info.set(nvmlMemory_v2_t { version, total, reserved, free: total - reserved - used, used })
     }
     fn nvmlDeviceGetTotalEnergyConsumption(session, device: Handle, millijoules: Out<u64>) on device => {
         millijoules.set(session.physical(device)?.energy_counter(session.world.now))
@@ -106,19 +106,18 @@ exports! {
     // Other monitors ask for these, and a missing symbol would cost them more than a refusal.
     fn nvmlDeviceGetFanSpeed(_, device: Handle, _percent: Out<u32>) on device => { Err(NOT_SUPPORTED) }
     fn nvmlDeviceGetBAR1MemoryInfo(_, device: Handle, _info: Out<u64>) on device => { Err(NOT_SUPPORTED) }
-    fn nvmlDeviceGetPcieThroughput(_, device: Handle, _counter: u32, _rate: Out<u32>) on device => { Err(NOT_SUPPORTED) }
-    fn nvmlDeviceGetFieldValues(_, device: Handle, _count: i32, _values: Out<u64>) on device => { Err(NOT_SUPPORTED) }
 }
 
-/// Total and used bytes. The compute instances of one GPU instance give the same figures.
-fn memory(session: &Session, device: Handle) -> Answer<(u64, u64)> {
+/// Total, reserved and used bytes. The compute instances of one GPU instance give the same figures.
+fn memory(session: &Session, device: Handle) -> Answer<[u64; 3]> {
     let (card, mig) = session.device(device)?;
     let total = mig.map_or(card.gpu.memory_mib, |mig| mig.memory_mib) * MIB;
     let is_inside = |context: &&Context| {
         mig.is_none_or(|mig| context.mig.is_some_and(|(gi, _)| gi == mig.gpu_instance))
     };
     let used = card.contexts().filter(is_inside).filter_map(|c| c.memory);
-    Ok((total, used.sum::<u64>().min(total)))
+    let reserved = mig.map_or(card.gpu.reserved_mib * MIB, |_| 0).min(total);
+    Ok([total, reserved, used.sum::<u64>().min(total - reserved)])
 }
 
 fn celsius(card: &Card) -> u32 {

@@ -5,6 +5,7 @@ use nvml_wrapper_sys::bindings::{nvmlGpmMetric_t, nvmlGpmSupport_t};
 use super::Answer;
 use super::pointers::Out;
 use super::session::{Handle, Session, allocate, place};
+use crate::PCIE_MIB;
 use crate::code::*;
 use crate::journal::Micros;
 
@@ -26,7 +27,7 @@ struct Reading {
 #[repr(C)]
 pub struct Request {
     version: u32,
-    count: u32,
+    pub count: u32,
     pub samples: [usize; 2],
     metrics: [nvmlGpmMetric_t; 0],
 }
@@ -99,13 +100,15 @@ fn reading(session: &mut Session, sample: usize) -> Answer<Reading> {
     sample.and_then(|sample| sample.0).ok_or(INVALID_ARGUMENT)
 }
 
-/// Engine activity is the truth. SM, tensor and DRAM activity are fixed parts of it.
+/// Engine activity is the truth. SM, tensor and DRAM activity are fixed parts of it, and PCIe traffic follows it.
 fn measured(metric: nvmlGpmMetric_t, engine_percent: f64) -> nvmlGpmMetric_t {
     let (status, part) = match metric.metricId {
         1 => (SUCCESS, 1.0),
         2 => (SUCCESS, 0.8),
         5 => (SUCCESS, 0.5),
         10 => (SUCCESS, 0.3),
+        20 => (SUCCESS, PCIE_MIB[0] / 100.0),
+        21 => (SUCCESS, PCIE_MIB[1] / 100.0),
         _ => (NOT_SUPPORTED, 0.0),
     };
     nvmlGpmMetric_t {

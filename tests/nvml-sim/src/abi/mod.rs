@@ -19,6 +19,7 @@ macro_rules! exports {
 
 mod device;
 mod events;
+mod fields;
 mod gpm;
 mod mig;
 mod pointers;

@@ -24,6 +24,14 @@ impl<T> Out<T> {
         Out(self.0.wrapping_add(1).cast::<U>().wrapping_add(index))
     }
 
+    /// An element of the array that begins here.
+    ///
+    /// # Safety
+    /// The caller of the export passed an array that long.
+    pub unsafe fn element(&self, index: usize) -> Self {
+        Out(self.0.wrapping_add(index))
+    }
+
     pub fn is_null(&self) -> bool {
         self.0.is_null()
     }

@@ -15,6 +15,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Answer;
+use super::fields::{UNSIGNED_LONG_LONG, answer_rows};
 use super::gpm::Request;
 use super::pointers::{Out, field};
 use super::session::Handle;
@@ -74,11 +75,13 @@ impl Replay {
                 .as_ref()
                 .filter(|_| !function.starts_with("nvmlVgpu"));
             let handle = device.map_or(0, |it| Handle::new(it.gpu, it.slot).0);
-            let argument = if function.contains("RunningProcesses") {
-                0
-            } else {
-                exchange.argument
-            };
+            // These arguments select no answer.
+            let argument =
+                if function.contains("RunningProcesses") || function.ends_with("FieldValues") {
+                    0
+                } else {
+                    exchange.argument
+                };
             answers
                 .entry((function, handle, argument))
                 .or_default()
@@ -226,10 +229,11 @@ unsafe fn write(name: &str, words: &[u64], exchange: &Exchange) -> Answer {
             "nvmlDeviceGetMigMode" | "nvmlDeviceGetEncoderUtilization" | "nvmlDeviceGetDecoderUtilization" => {
                 out(words[1]).set(narrow(reply)).and(out(words[2]).set(narrow(reply)))
             }
-            "nvmlDeviceGetUtilizationRates" => out(last).set(nvmlUtilization_t { gpu: narrow(reply), memory: 0 }),
+            // Earlier captures have only the first figure.
+            "nvmlDeviceGetUtilizationRates" => out(last).set(nvmlUtilization_t { gpu: narrow(reply.get(0).unwrap_or(reply)), memory: narrow(&reply[1]) }),
             _ if reply.is_number() => out(last).set(narrow(reply)),
             "nvmlDeviceGetMemoryInfo" => out(last).set(nvmlMemory_t { total: wide(&reply[0]), used: wide(&reply[1]), free: 0 }),
-            "nvmlDeviceGetMemoryInfo_v2" => out(last).set(nvmlMemory_v2_t { total: wide(&reply[0]), used: wide(&reply[1]), ..zeroed() }),
+            "nvmlDeviceGetMemoryInfo_v2" => out(last).set(nvmlMemory_v2_t { total: wide(&reply[0]), used: wide(&reply[1]), reserved: wide(&reply[2]), ..zeroed() }),
             "nvmlDeviceGetAttributes_v2" => out(last).set(nvmlDeviceAttributes_t {
                 computeInstanceSliceCount: narrow(&reply[0]), gpuInstanceSliceCount: narrow(&reply[1]), memorySizeMB: wide(&reply[2]), ..zeroed()
             }),
@@ -241,8 +245,12 @@ unsafe fn write(name: &str, words: &[u64], exchange: &Exchange) -> Answer {
                 eventType: wide(&reply[1]), eventData: wide(&reply[2]), gpuInstanceId: narrow(&reply[3]), ..zeroed()
             }),
             "nvmlDeviceGetActiveVgpus" | "nvmlDeviceGetSupportedVgpus" => out(last).fill(&out(words[1]), rows.map(narrow).collect()),
-            "nvmlGpmMetricsGet" => rows.enumerate().try_for_each(|(place, percent)| {
-                let metric = out::<Request>(last).trailing::<nvmlGpmMetric_t>(place);
+            "nvmlDeviceGetFieldValues" => answer_rows(&out(last), words[1] as usize, |asked| {
+                let row = rows.clone().find(|row| row["id"] == asked.fieldId);
+                row.map(|row| (UNSIGNED_LONG_LONG, wide(&row["value"]))).ok_or(NOT_SUPPORTED)
+            }),
+            "nvmlGpmMetricsGet" => (0..out::<Request>(last).get()?.count as usize).try_for_each(|place| {
+                let (metric, percent) = (out::<Request>(last).trailing::<nvmlGpmMetric_t>(place), &reply[place]);
                 let code = if percent.is_null() { NOT_SUPPORTED } else { SUCCESS };
                 metric.set(nvmlGpmMetric_t { nvmlReturn: code, value: percent.as_f64().unwrap_or_default(), ..metric.get()? })
             }),

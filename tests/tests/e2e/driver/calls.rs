@@ -13,7 +13,8 @@ use crate::checks::{HELD, UNMEASURED};
 /// Every call, or set of calls, that the agent can do without, and parts of the names of the facts
 /// that go with it.
 const CALLS: &[(&str, &[&str])] = &[
-    ("nvmlSystemGetDriverVersion", &[]),
+    // These two reasons have had other numbers in other versions.
+    ("nvmlSystemGetDriverVersion", &["hw_thermal", "power_brake"]),
     ("nvmlErrorString", &[]),
     ("nvmlShutdown", &[]),
     // The kernel tells these three too.
@@ -29,6 +30,7 @@ const CALLS: &[(&str, &[&str])] = &[
     ("nvmlDeviceGetPowerUsage", &["hw.power"]),
     ("nvmlDeviceGetTemperature", &["hw.temperature"]),
     ("nvmlDeviceGetTotalEccErrors", &["corrected"]),
+    ("nvmlDeviceGetFieldValues", &["throttled"]),
     ("nvmlDeviceGetMemoryInfo_v2", &[]),
     (
         "nvmlDeviceGetMemoryInfo nvmlDeviceGetMemoryInfo_v2",
@@ -63,14 +65,14 @@ const CALLS: &[(&str, &[&str])] = &[
     ("nvmlDeviceGetAttributes_v2", &[]),
     ("nvmlDeviceGetGpuInstanceById", &[]),
     ("nvmlGpuInstanceGetInfo", &[]),
-    ("nvmlGpmQueryDeviceSupport", MIG_ACTIVITY),
-    ("nvmlGpmSampleAlloc", MIG_ACTIVITY),
+    ("nvmlGpmQueryDeviceSupport", GPM_ACTIVITY),
+    ("nvmlGpmSampleAlloc", GPM_ACTIVITY),
     ("nvmlGpmMigSampleGet", MIG_ACTIVITY),
-    ("nvmlGpmMetricsGet", MIG_ACTIVITY),
+    ("nvmlGpmMetricsGet", GPM_ACTIVITY),
     ("nvmlDeviceGetVirtualizationMode", &[]),
     ("nvmlDeviceGetSupportedVgpus", &[]),
     ("nvmlDeviceGetActiveVgpus", VGPU_USE),
-    ("nvmlGpmSampleGet", &[]),
+    ("nvmlGpmSampleGet", &["whole gpu.device.sm.activity"]),
     ("nvmlDeviceGetVgpuUtilization", VGPU_ACTIVITY),
     (
         "nvmlVgpuInstanceGetFbUsage",
@@ -89,7 +91,9 @@ const CALLS: &[(&str, &[&str])] = &[
     ("nvmlDeviceRegisterEvents", &["xid"]),
     ("nvmlEventSetWait_v2", &["xid"]),
 ];
-const MIG_ACTIVITY: &[&str] = &[
+const GPM_ACTIVITY: &[&str] = &[
+    "whole gpu.device.sm.activity",
+    "mig gpu.device.sm.activity",
     "mig gpu.device.busy.time",
     "mig hw.gpu.utilization",
     "mig hw.gpu.task",
@@ -97,6 +101,7 @@ const MIG_ACTIVITY: &[&str] = &[
     "sliced gpu.workload.utilization",
     "sliced gpu.workload.energy",
 ];
+const MIG_ACTIVITY: &[&str] = GPM_ACTIVITY.split_at(1).1;
 const VGPU_ACTIVITY: &[&str] = &[
     "vgpu gpu.device.busy.time",
     "vgpu hw.gpu.utilization",
@@ -174,7 +179,8 @@ fn all_facts(healthy: &Mixed) -> BTreeSet<String> {
     });
     let books = agent.until("all three work", |books| {
         let facts = healthy.facts(books);
-        busy.as_flattened().iter().all(|fact| facts.contains(fact))
+        facts.contains("whole gpu.device.sm.activity")
+            && busy.as_flattened().iter().all(|fact| facts.contains(fact))
     });
     healthy.facts(&books)
 }

@@ -9,6 +9,7 @@ mod lifecycle;
 mod oddities;
 mod parts;
 mod search;
+mod sensors;
 mod sick_gpus;
 mod slow_gpus;
 mod video;
@@ -183,9 +184,16 @@ fn assert_counters_are_sound(node: &Node, agent: &Agent) {
             .keys()
             .filter(|it| it.ends_with(".time") || it.ends_with(".energy"))
         {
-            let value = row.number(name);
-            let before = highest.insert((series, name), value).unwrap_or(0.0);
-            assert!(value >= before, "{name} fell from {before} in {row:?}");
+            // A counter with a label of its own is an object.
+            let parts: Vec<_> = match row[name].as_object() {
+                Some(parts) => parts.iter().collect(),
+                None => vec![(name, &row[name])],
+            };
+            for (part, value) in parts {
+                let value = value.as_f64().expect("a counter is a number");
+                let before = highest.insert((series, name, part), value).unwrap_or(0.0);
+                assert!(value >= before, "{name} fell from {before} in {row:?}");
+            }
         }
     }
     for (gpu, drawn) in node.sim.truth().joules.into_iter().enumerate() {

@@ -1,5 +1,6 @@
 //! Every query in the docs.
 
+use gpuledger_tests::nvml_sim::Throttle;
 use gpuledger_tests::{Change, NODE_NAME, Oddity};
 
 use super::scene::{ENCODING, GIB, HELD_BY_SPEECH, HELD_BY_VISION, Scene};
@@ -37,6 +38,8 @@ fn documented_queries_return_the_expected_rows() {
         energy_balance,
         smaller,
         free,
+        fullness,
+        throttled,
         reported,
         down,
         losses,
@@ -123,6 +126,12 @@ fn documented_queries_return_the_expected_rows() {
             &reported,
             by(NODE, [(NODE_NAME, exactly(WINDOW / 2.0 / 60.0))]),
         ),
+        // The simulated SMs are 80% full while the engine works.
+        (
+            &fullness,
+            by(&["gpu_index"], ["0", "1", "3"].map(|gpu| (gpu, about(0.8)))),
+        ),
+        (&throttled, none()),
         (&down, none()),
         (&losses, none()),
         (&unattributed, one(about(0.2 / 1.4))),
@@ -139,9 +148,21 @@ fn documented_queries_return_the_expected_rows() {
         ),
     ]);
 
+    scene.node.sim.apply(Change::Throttled {
+        gpu: 1,
+        reason: Throttle::PowerCap,
+        seconds: 3.0,
+    });
     scene.start_transcoder();
     let encoder_hours = about(ENCODING * WINDOW / 3600.0);
     scene.prometheus.expect(&[
+        (
+            &throttled,
+            by(
+                &["gpu_index", "gpu_throttle_reason"],
+                [("1 power_cap", about(3.0))],
+            ),
+        ),
         (&encoding, by(TEAM, [("media", encoder_hours)])),
         (&idle, only_notebook()),
         (&smaller, small_pods()),

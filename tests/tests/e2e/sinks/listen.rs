@@ -348,7 +348,12 @@ fn dcgm_series_add_up_to_the_device() {
         ),
     ] {
         let node = Node::new(&gpus(1));
-        busy_pod(&node, "train", 0);
+        let halves = gpuledger_tests::replicas(&node.uuid(0), 2);
+        node.kubelet.advertise("nvidia.com/gpu", &halves);
+        let train = node
+            .pod("ml", "train")
+            .holds("nvidia.com/gpu", &halves[..1]);
+        train.start().run(Context::on(0).duty(0.5));
         node.spawn("render", "/system.slice/render.service")
             .compute(Context::on(0).duty(0.25));
         let port = Port::reserve();

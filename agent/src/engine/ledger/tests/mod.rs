@@ -275,8 +275,7 @@ impl Bench {
                     })
                     .collect(),
             ),
-            engine_active: None,
-            tensor_active: None,
+            intensity: Intensity::default(),
         };
         let energy = Some((self.now, Millijoules(self.energy)));
         Sample {

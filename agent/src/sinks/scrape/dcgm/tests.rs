@@ -1,5 +1,6 @@
+use super::fields::Field;
 use super::*;
-use crate::model::{DeviceId, Mig, Receipt, Serial};
+use crate::model::{Device, DeviceId, DeviceKind, DeviceRow, Mig, Owner, Receipt, Serial};
 use crate::sinks::examples::{self, GIB};
 
 /// The values of one field: the pods' in alphabetical order, then the rest.
@@ -11,6 +12,22 @@ fn values(snapshot: &Snapshot, names: DcgmNames, field: &str) -> Vec<f64> {
     lines
         .map(|line| line.rsplit_once(' ').unwrap().1.parse().unwrap())
         .collect()
+}
+
+/// The same series by their containers and pods, as `train/main 50`.
+fn by_pod(snapshot: &Snapshot, field: &str) -> Vec<String> {
+    let text = render(snapshot, DcgmNames::Legacy);
+    let lines = text.lines();
+    let series = lines.filter_map(|line| line.strip_prefix(&format!("DCGM_FI_{field}{{")));
+    let shown = |line: &str| {
+        let label = |key| {
+            line.split_once(key)
+                .map_or("", |(_, it)| it.split('"').nth(1).unwrap())
+        };
+        let value = line.rsplit_once(' ').unwrap().1;
+        format!("{}/{} {value}", label(",pod="), label(",container="))
+    };
+    series.map(shown).collect()
 }
 
 #[test]
@@ -27,7 +44,7 @@ fn pods_have_their_parts_and_the_rest_has_no_pod() {
     assert_eq!(renamed("DEV_GPU_UTIL_RATIO"), [0.25, 0.5, 0.125]);
     assert_eq!(renamed("DEV_GPU_ENERGY_JOULES_TOTAL"), [2500.5]);
     assert!(render(&snapshot, DcgmNames::Legacy).contains(
-        "DCGM_FI_DEV_GPU_UTIL{Hostname=\"node-1\",UUID=\"GPU-a\",device=\"nvidia3\",gpu=\"0\",\
+        "DCGM_FI_DEV_GPU_UTIL{Hostname=\"node-1\",UUID=\"GPU-a\",device=\"nvidia0\",gpu=\"0\",\
          modelName=\"Tesla T4\",pci_bus_id=\"00000000:5E:00.0\",\
          container=\"main\",namespace=\"ml\",pod=\"train\"} 50\n"
     ));
@@ -56,8 +73,67 @@ fn parts_never_exceed_the_device() {
     snapshot.devices[0].memory_used = Some(3 * GIB);
     assert_eq!(
         values(&snapshot, DcgmNames::Legacy, "DEV_FB_USED"),
-        [1536.0, 1536.0, 0.0]
+        [1536.0, 1536.0]
     );
+}
+
+#[test]
+fn a_pod_that_holds_all_has_every_field_less_what_other_pods_use() {
+    let mut snapshot = examples::snapshot();
+    let gpu = snapshot.devices[0].clone();
+    let mut sidecar = examples::pod("train");
+    if let Some(Owner::Pod { container, .. }) = std::sync::Arc::get_mut(&mut sidecar) {
+        *container = Some("logs".into());
+    }
+    snapshot
+        .accounts
+        .push(examples::account(4, &gpu, sidecar, 0.125));
+    let mut hold = |shares: [f64; 3]| {
+        for (account, share) in snapshot.accounts.iter_mut().zip(shares) {
+            account.allocation = Some(share);
+        }
+        ["DEV_GPU_UTIL", "DEV_GPU_TEMP"].map(|field| by_pod(&snapshot, field).join(", "))
+    };
+    // The shares of train's main container, of serve, and of train's sidecar.
+    assert_eq!(
+        hold([1.0, 0.0, 0.0]),
+        ["serve/main 25, train/main 62.5", "train/main 61"]
+    );
+    assert_eq!(
+        hold([0.5, 0.0, 0.5]),
+        ["serve/main 25, train/logs 62.5", "train/logs 61"]
+    );
+    let shared = ["train/logs 12.5, serve/main 25, train/main 50", "/ 61"];
+    for shares in [[0.75, 0.0, 0.0], [0.5, 0.5, 0.0], [1.0, 1.0, 0.0], [0.0; 3]] {
+        assert_eq!(hold(shares), shared, "{shares:?}");
+    }
+
+    hold([1.0, 0.0, 0.0]);
+    snapshot.accounts[1].utilization = Some(0.0);
+    assert_eq!(by_pod(&snapshot, "DEV_GPU_UTIL"), ["train/main 87.5"]);
+}
+
+#[test]
+fn what_rounding_leaves_is_no_rest() {
+    let mut snapshot = examples::snapshot();
+    for bytes in (1..200).map(|n| 80 * GIB - n * 4097) {
+        snapshot.devices[0].memory_used = Some(bytes);
+        snapshot.accounts[0].memory_used = Some(bytes);
+        assert_eq!(
+            values(&snapshot, DcgmNames::V4_9, "DEV_FB_USED_BYTES").len(),
+            2
+        );
+    }
+}
+
+#[test]
+fn a_free_device_shows_its_zero_and_one_that_has_gone_shows_nothing() {
+    let mut snapshot = examples::snapshot();
+    snapshot.accounts.clear();
+    snapshot.devices[0].utilization = Some(0.0);
+    assert_eq!(by_pod(&snapshot, "DEV_GPU_UTIL"), ["/ 0"]);
+    snapshot.devices[0].is_gone = true;
+    assert_eq!(render(&snapshot, DcgmNames::Legacy), "");
 }
 
 #[test]
@@ -109,8 +185,9 @@ fn the_page_has_every_field() {
     } in FIELDS
     {
         let is_its_row = |line: &str| {
-            line.starts_with(&format!("| `{legacy}`")) && line.contains(&format!("| `{renamed}`"))
+            (legacy.is_empty() || line.starts_with(&format!("| `{legacy}`")))
+                && line.contains(&format!("| `{renamed}`"))
         };
-        assert!(page.lines().any(is_its_row), "{legacy}");
+        assert!(page.lines().any(is_its_row), "{renamed}");
     }
 }

@@ -4,6 +4,8 @@
 use nvml_wrapper::error::NvmlError;
 use serde::{Deserialize, Serialize};
 
+use super::fields::FieldValue;
+
 pub type Answer<T> = Result<T, NvmlError>;
 
 /// An initialised NVML. Each `ask` is one call into it.
@@ -58,17 +60,25 @@ functions! {
     Name = "nvmlDeviceGetName",
     Minor = "nvmlDeviceGetMinorNumber",
     PciAddress = "nvmlDeviceGetPciInfo_v3",
-    /// Total and used bytes. The first version counts reserved memory as used.
+    /// Total, used and reserved bytes. The first version has only two, and counts reserved memory as used.
     MemoryV1 = "nvmlDeviceGetMemoryInfo",
     MemoryV2 = "nvmlDeviceGetMemoryInfo_v2",
     Millijoules = "nvmlDeviceGetTotalEnergyConsumption",
     Milliwatts = "nvmlDeviceGetPowerUsage",
     Celsius = "nvmlDeviceGetTemperature",
-    SmMegahertz = "nvmlDeviceGetClockInfo",
+    /// Takes [`SM_CLOCK`] or [`MEMORY_CLOCK`].
+    Megahertz = "nvmlDeviceGetClockInfo",
+    /// Takes [`PCIE_SENT`] or [`PCIE_RECEIVED`], and gives KiB a second.
+    PcieRate = "nvmlDeviceGetPcieThroughput",
+    /// Takes a set of `FieldId`s, and gives those that the GPU has.
+    FieldValues = "nvmlDeviceGetFieldValues",
+    /// The state of each feature that needs a vGPU licence; above 0 if it has one.
+    Licences = "nvmlDeviceGetGridLicensableFeatures_v4",
     /// Takes 0 for corrected errors and 1 for uncorrected ones.
     EccErrors = "nvmlDeviceGetTotalEccErrors",
-    /// These three give the present percentage.
-    SmRate = "nvmlDeviceGetUtilizationRates",
+    /// The present percentages of the SMs and of the memory.
+    Rates = "nvmlDeviceGetUtilizationRates",
+    /// These two give the present percentage.
     EncoderRate = "nvmlDeviceGetEncoderUtilization",
     DecoderRate = "nvmlDeviceGetDecoderUtilization",
     /// The whole ring. Takes an `nvmlSamplingType_t`.
@@ -93,7 +103,8 @@ functions! {
     /// Takes a GPU instance, and gives its profile's ID and its first memory slice. Needs privilege.
     Placement = "nvmlGpuInstanceGetInfo",
     HasGpm = "nvmlGpmQueryDeviceSupport",
-    /// These three take a GPU instance or [`WHOLE_GPU`]. The last compares the two latest samples.
+    /// These three take a GPU instance or [`WHOLE_GPU`]. The last compares the two latest samples,
+    /// and gives [`GPM_METRICS`].
     GpmSample = "nvmlGpmSampleGet",
     GpmMigSample = "nvmlGpmMigSampleGet",
     GpmActivity = "nvmlGpmMetricsGet",
@@ -116,6 +127,15 @@ functions! {
 
 /// The `nvmlSamplingType_t` of the SM, encoder and decoder.
 pub const SAMPLING_TYPES: [u64; 3] = [1, 3, 4];
+/// Two of `nvmlClockType_t`.
+pub const SM_CLOCK: u64 = 1;
+pub const MEMORY_CLOCK: u64 = 2;
+/// The two of `nvmlPcieUtilCounter_t`.
+pub const PCIE_SENT: u64 = 0;
+pub const PCIE_RECEIVED: u64 = 1;
+/// GPM's numbers for engine, tensor, SM and DRAM activity in percent. Then those for the MiB sent
+/// and received each second over PCIe, which a GPU instance isn't asked for.
+pub const GPM_METRICS: [u32; 6] = [1, 5, 2, 10, 20, 21];
 /// `nvmlEventTypeXidCriticalError`.
 pub const XID_EVENT: u64 = 8;
 
@@ -154,7 +174,8 @@ replies! {
     Ticks(Vec<Tick>),
     Averages(Vec<Average>),
     Processes(Vec<Listed>),
-    Activity([Option<f64>; 2]),
+    Activity(Vec<Option<f64>>),
+    Fields(Vec<FieldValue>),
 }
 
 /// One tick of one engine.

@@ -13,15 +13,19 @@ use std::ptr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use nvml_wrapper::Device;
-use nvml_wrapper::enum_wrappers::device::{Clock, EccCounter, MemoryError, TemperatureSensor};
+use nvml_wrapper::enum_wrappers::device::{
+    Clock, EccCounter, MemoryError, PcieUtilCounter, TemperatureSensor,
+};
 use nvml_wrapper::error::{NvmlError, nvml_try};
 use nvml_wrapper_sys::bindings::*;
 
-use super::call::{Answer, Average, Call, Function, Handle, Listed, Nvml, Reply, Tick, XID_EVENT};
-use super::rows::{fill, percent, rows, version_word};
+use super::call::{
+    Answer, Average, Call, Function, GPM_METRICS, Handle, Listed, Nvml, Reply, Tick, WHOLE_GPU,
+    XID_EVENT,
+};
+use super::fields::{FieldId, FieldValue};
+use super::rows::{fill, number, percent, rows, version_word};
 
-/// GPM's numbers for engine and tensor activity.
-const GPM_METRICS: [u32; 2] = [1, 5];
 /// Far above the GPU instances of 64 GPUs. Only a driver that makes up IDs could reach it.
 const MAX_GPM_SUBJECTS: usize = 4096;
 
@@ -116,16 +120,30 @@ impl Library {
             }
             MemoryV2 => device
                 .memory_info()
-                .map(|it| vec![it.total, it.used])?
+                .map(|it| vec![it.total, it.used, it.reserved])?
                 .into(),
             Millijoules => device.total_energy_consumption()?.into(),
             Milliwatts => whole(device.power_usage()?),
             Celsius => whole(device.temperature(TemperatureSensor::Gpu)?),
-            SmMegahertz => whole(device.clock_info(Clock::SM)?),
+            Megahertz => whole(device.clock_info(Clock::try_from(id)?)?),
+            PcieRate => whole(device.pcie_throughput(PcieUtilCounter::try_from(id)?)?),
+            FieldValues => self.field_values(raw, argument)?.into(),
+            Licences => {
+                let all = value(symbol!(self, nvmlDeviceGetGridLicensableFeatures_v4), raw)?;
+                let count = match all.isGridLicenseSupported {
+                    0 => 0,
+                    _ => all.licensableFeaturesCount as usize,
+                };
+                let features = all.gridLicensableFeatures.iter().take(count);
+                Reply::Numbers(features.map(|it| it.featureState.into()).collect())
+            }
             EccErrors => device
                 .total_ecc_errors(MemoryError::try_from(id)?, EccCounter::Volatile)?
                 .into(),
-            SmRate => whole(device.utilization_rates()?.gpu),
+            Rates => {
+                let rates = device.utilization_rates()?;
+                Reply::Numbers(vec![rates.gpu.into(), rates.memory.into()])
+            }
             EncoderRate => whole(device.encoder_utilization()?.utilization),
             DecoderRate => whole(device.decoder_utilization()?.utilization),
             Ticks => self.ticks(raw, id)?.into(),
@@ -218,6 +236,33 @@ impl Library {
                 return Err(NvmlError::InvalidArg);
             }
         })
+    }
+
+    /// nvml-wrapper's call can't name a link, and renumbers some fields.
+    fn field_values(&self, device: nvmlDevice_t, set: u64) -> Answer<Vec<FieldValue>> {
+        let get = symbol!(self, nvmlDeviceGetFieldValues);
+        let blank = |field: FieldId| nvmlFieldValue_t {
+            fieldId: field as u32,
+            scopeId: field.scope(),
+            // SAFETY: a row is all numbers, so zeros are valid.
+            ..unsafe { zeroed() }
+        };
+        let mut rows: Vec<_> = FieldId::all_in(set).map(blank).collect();
+        // SAFETY: the call writes only the rows that it is given.
+        nvml_try(unsafe { get(device, rows.len() as i32, rows.as_mut_ptr()) })?;
+        let answered = |row: nvmlFieldValue_t| {
+            nvml_try(row.nvmlReturn).ok()?;
+            // R545 calls this one a double, and writes an integer.
+            let value_type = match row.fieldId == FieldId::MemoryCelsius as u32 {
+                true => nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_INT,
+                false => row.valueType,
+            };
+            Some(FieldValue {
+                id: row.fieldId,
+                value: number(row.value, value_type),
+            })
+        };
+        Ok(rows.into_iter().filter_map(answered).collect())
     }
 
     fn ticks(&self, device: nvmlDevice_t, kind: c_uint) -> Answer<Vec<Tick>> {
@@ -330,18 +375,21 @@ impl Library {
         Ok(())
     }
 
-    fn gpm_activity(&self, handle: Handle, argument: u64) -> Answer<[Option<f64>; 2]> {
+    fn gpm_activity(&self, handle: Handle, argument: u64) -> Answer<Vec<Option<f64>>> {
         let get = symbol!(self, nvmlGpmMetricsGet);
         // SAFETY: the structure has only numbers and pointers, for which zeros are valid.
         let mut request: nvmlGpmMetricsGet_t = unsafe { zeroed() };
-        (request.version, request.numMetrics) = (NVML_GPM_METRICS_GET_VERSION, 2);
+        let count = GPM_METRICS.len() - if argument == WHOLE_GPU { 0 } else { 2 };
+        (request.version, request.numMetrics) = (NVML_GPM_METRICS_GET_VERSION, count as c_uint);
         [request.sample1, request.sample2] = self.gpm_samples((handle, argument))?;
-        [request.metrics[0].metricId, request.metrics[1].metricId] = GPM_METRICS;
+        for (metric, id) in request.metrics[..count].iter_mut().zip(GPM_METRICS) {
+            metric.metricId = id;
+        }
         // SAFETY: NVML allocated both samples, and the call writes `numMetrics` of the metrics.
         nvml_try(unsafe { get(&mut request) })?;
         let value =
-            |metric: nvmlGpmMetric_t| nvml_try(metric.nvmlReturn).ok().map(|()| metric.value);
-        Ok([request.metrics[0], request.metrics[1]].map(value))
+            |metric: &nvmlGpmMetric_t| nvml_try(metric.nvmlReturn).ok().map(|()| metric.value);
+        Ok(request.metrics[..count].iter().map(value).collect())
     }
 
     /// nvml-wrapper's set drops an event's instance, and is freed when one GPU can't join it.

@@ -46,24 +46,29 @@ pub fn rows<T: Copy>(
     Ok(rows.into_iter().take(count))
 }
 
-/// A percentage of any of NVML's value types; `u32::MAX` for what can't be one.
+/// A whole number of any of NVML's value types; `u64::MAX` for what can't be one.
 #[expect(non_upper_case_globals, reason = "the bindings name the constants")]
-pub fn percent(value: nvmlValue_t, value_type: nvmlValueType_t) -> u32 {
+pub fn number(value: nvmlValue_t, value_type: nvmlValueType_t) -> u64 {
     // SAFETY: the whole union is initialised, and any bits are a valid number.
     unsafe {
         match value_type {
-            nvmlValueType_enum_NVML_VALUE_TYPE_DOUBLE if value.dVal >= 0.0 => value.dVal as u32,
-            nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_INT
-            | nvmlValueType_enum_NVML_VALUE_TYPE_SIGNED_INT => value.uiVal,
+            nvmlValueType_enum_NVML_VALUE_TYPE_DOUBLE if value.dVal >= 0.0 => value.dVal as u64,
+            nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_INT => value.uiVal.into(),
+            nvmlValueType_enum_NVML_VALUE_TYPE_SIGNED_INT => {
+                value.siVal.try_into().unwrap_or(u64::MAX)
+            }
             nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_SHORT => value.usVal.into(),
             nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_LONG
             | nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_LONG_LONG
-            | nvmlValueType_enum_NVML_VALUE_TYPE_SIGNED_LONG_LONG => {
-                value.ullVal.try_into().unwrap_or(u32::MAX)
-            }
-            _ => u32::MAX,
+            | nvmlValueType_enum_NVML_VALUE_TYPE_SIGNED_LONG_LONG => value.ullVal,
+            _ => u64::MAX,
         }
     }
+}
+
+/// The same for a percentage, with `u32::MAX`.
+pub fn percent(value: nvmlValue_t, value_type: nvmlValueType_t) -> u32 {
+    number(value, value_type).try_into().unwrap_or(u32::MAX)
 }
 
 /// The word by which NVML knows which `version` of `T` it is given.

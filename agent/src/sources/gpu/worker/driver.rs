@@ -19,11 +19,13 @@ pub struct Driver {
     recorder: Option<&'static Recorder<Library>>,
     pub gpus: u32,
     pub version: Version,
+    /// The version as the driver spells it.
+    pub version_text: Option<&'static str>,
 }
 
 impl Driver {
-    /// The driver and its version's text, or what is wrong and what to do.
-    pub fn open(job: &Job) -> Result<(Driver, Option<String>), String> {
+    /// The driver, or what is wrong and what to do.
+    pub fn open(job: &Job) -> Result<Driver, String> {
         let explain = |error: NvmlError| explain(&error, Path::new(&job.library));
         let library = Library::load(&job.library).map_err(explain)?;
         let (nvml, recorder): (&'static dyn Nvml, _) = if job.records {
@@ -37,6 +39,7 @@ impl Driver {
             recorder,
             gpus: 0,
             version: Version::default(),
+            version_text: None,
         };
         driver.gpus = driver
             .ask::<u64>(Function::Count)
@@ -47,7 +50,8 @@ impl Driver {
         }
         let text: Option<String> = driver.ask(Function::DriverVersion).ok();
         driver.version = text.as_deref().map(Version::parse).unwrap_or_default();
-        Ok((driver, text))
+        driver.version_text = text.map(|text| &*text.leak());
+        Ok(driver)
     }
 
     /// Makes a call that is about no single GPU.
@@ -125,6 +129,12 @@ impl Version {
         } else {
             DriverPid::Host(Pid(pid))
         }
+    }
+
+    /// Whether it counts thermal slowdowns and the power brake, under the numbers that those
+    /// fields have had since.
+    pub fn counts_slowdowns(self) -> bool {
+        self >= Version(580, 82)
     }
 
     /// The size of a row in the `_v3` process lists. The header says 24.

@@ -2,29 +2,31 @@
 
 use std::time::Duration;
 
-use super::limits::Screen;
+use super::limits::{MAX_TRAFFIC, Screen};
 use super::line::{Fault, Line};
-use crate::model::{ByEngine, Moment, Window};
+use crate::model::{ByEngine, Intensity, Moment, Window};
 use crate::sources::gpu::nvml::{Function, WHOLE_GPU};
 use crate::system::clock;
 
 /// NVML wants its two samples more than 100 ms apart.
 const SHORTEST_WINDOW: Duration = Duration::from_millis(110);
+const MIB: f64 = (1 << 20) as f64;
 
 /// Follows one GPU instance, or a whole GPU.
 #[derive(Default)]
 pub struct Meter {
     /// When the latest sample was taken.
     sampled: Option<Moment>,
-    /// Engine and tensor activity in the last window that wasn't empty, from 0 to 1.
-    activity: Option<[Option<f64>; 2]>,
+    /// The figures of the last window that wasn't empty.
+    latest: Option<Metered>,
 }
 
 #[derive(Clone, Default)]
 pub struct Metered {
     pub window: Option<Window>,
-    pub engine_active: Option<f64>,
-    pub tensor_active: Option<f64>,
+    pub intensity: Intensity,
+    /// Bytes sent and received each second. Only for a whole GPU.
+    pub pcie: [Option<f64>; 2],
 }
 
 impl Meter {
@@ -50,20 +52,31 @@ impl Meter {
         let Some(since) = self.sampled.replace(now) else {
             return Ok(self.metered(now, Duration::ZERO));
         };
-        let percents: [Option<f64>; 2] = line
+        let figures: Vec<Option<f64>> = line
             .field(Function::GpmActivity, subject)?
             .unwrap_or_default();
-        self.activity = Some(percents.map(|percent| {
-            // The counters are read one after another, so a full load can come out just over 100.
-            let percent = percent.filter(|it| screen.admits((0.0..=101.0).contains(it)))?;
-            Some(percent.min(100.0) / 100.0)
-        }));
+        let mut figure = |place: usize, most: f64| {
+            (*figures.get(place)?).filter(|it| screen.admits((0.0..=most).contains(it)))
+        };
+        // The counters are read one after another, so a full load can come out just over 100.
+        let [engine, tensor, sm, dram] =
+            [0, 1, 2, 3].map(|place| Some(figure(place, 101.0)?.min(100.0) / 100.0));
+        self.latest = Some(Metered {
+            window: None,
+            intensity: Intensity {
+                engine,
+                sm,
+                tensor,
+                dram,
+            },
+            pcie: [4, 5].map(|place| Some(figure(place, MAX_TRAFFIC / MIB)? * MIB)),
+        });
         Ok(self.metered(now, now.since(since)))
     }
 
     fn metered(&self, end: Moment, length: Duration) -> Metered {
-        let [engine_active, tensor_active] = self.activity.unwrap_or_default();
-        let fraction = self.activity.map_or(Some(0.0), |_| engine_active);
+        let latest = self.latest.as_ref();
+        let fraction = latest.map_or(Some(0.0), |it| it.intensity.engine);
         let window = |fraction: f64| Window {
             end,
             length,
@@ -72,8 +85,7 @@ impl Meter {
         };
         Metered {
             window: fraction.map(window),
-            engine_active,
-            tensor_active,
+            ..latest.cloned().unwrap_or_default()
         }
     }
 }

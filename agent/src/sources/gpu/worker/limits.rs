@@ -4,6 +4,11 @@
 const MAX_PID: u32 = 1 << 22;
 /// A pebibyte.
 const MAX_MEMORY: u64 = 1 << 50;
+pub const MAX_CELSIUS: u32 = 200;
+/// Of errors, of KiB, or of nanoseconds: nine years of those.
+pub const MAX_COUNT: u64 = 1 << 58;
+/// Bytes a second, on any link.
+pub const MAX_TRAFFIC: f64 = 1e15;
 
 #[derive(Default)]
 pub struct Screen {

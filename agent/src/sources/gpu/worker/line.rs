@@ -49,6 +49,14 @@ impl Pending {
     }
 }
 
+/// A device's memory in bytes, unchecked.
+#[derive(Clone, Copy)]
+pub struct Memory {
+    pub total: u64,
+    pub used: u64,
+    pub reserved: Option<u64>,
+}
+
 pub struct Line {
     nvml: &'static dyn Nvml,
     pub gpu: Handle,
@@ -136,13 +144,20 @@ impl Line {
         self.refused.take();
     }
 
-    /// Total and used bytes. Drivers before R510 have only the call's first version.
-    pub fn memory(&self, device: Handle) -> Result<Option<[u64; 2]>, Fault> {
+    /// Drivers before R510 have only the call's first version.
+    pub fn memory(&self, device: Handle) -> Result<Option<Memory>, Fault> {
         let figures: Option<Vec<u64>> = match self.field_of(device, Function::MemoryV2, 0)? {
             None => self.field_of(device, Function::MemoryV1, 0)?,
             figures => figures,
         };
-        Ok(figures.and_then(|figures| figures.try_into().ok()))
+        Ok(match figures.as_deref() {
+            Some(&[total, used, ref rest @ ..]) => Some(Memory {
+                total,
+                used,
+                reserved: rest.first().copied(),
+            }),
+            _ => None,
+        })
     }
 
     /// How many calls have entered the driver since this was last asked.

@@ -140,7 +140,7 @@ impl MigParts {
                     continue;
                 }
             };
-            let used = screen.bytes(line.memory(handle)?.map(|[_, used]| used));
+            let used = screen.bytes(line.memory(handle)?.map(|it| it.used));
             part.memory_used = used.map(|bytes| scale(bytes, part.fraction));
             part.lists.doubt();
             if self
@@ -253,9 +253,7 @@ impl MigParts {
                 .gpu_instance
                 .and_then(|instance| metered.get(&instance));
             let Metered {
-                window,
-                engine_active,
-                tensor_active,
+                window, intensity, ..
             } = own.cloned().unwrap_or_default();
             Ok(Activity {
                 device: part.device.id.clone(),
@@ -263,8 +261,7 @@ impl MigParts {
                 window: window.filter(|_| part.device.share > 0.0),
                 memory_used: part.memory_used,
                 contexts: rows.map(|rows| contexts::merge(rows, version, screen)),
-                engine_active,
-                tensor_active,
+                intensity,
             })
         };
         Ok((
@@ -306,11 +303,9 @@ fn describe(
         .slices
         .filter(possible)
         .or_else(|| profile::slices(named?).filter(possible));
-    let total = line
-        .memory(handle)?
-        .map(|[total, _]| total)
-        .or(identity.memory);
-    let total = Screen::default().bytes(total);
+    let memory = line.memory(handle)?;
+    let total = Screen::default().bytes(memory.map(|it| it.total).or(identity.memory));
+    let reserved = Screen::default().bytes(memory.and_then(|it| it.reserved));
     let profile = match (named, slices) {
         (Some(profile), _) => profile.to_owned(),
         (None, Some((compute, gpu))) => {
@@ -343,6 +338,7 @@ fn describe(
         }),
         share: share.min(1.0),
         memory_total: total.map(|bytes| scale(bytes, fraction)),
+        memory_reserved: reserved.map(|bytes| scale(bytes, fraction)),
         ..Device::gpu(identity.id.clone())
     };
     Ok(Part {

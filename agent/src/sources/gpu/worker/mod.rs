@@ -1,6 +1,7 @@
 //! The child process that loads NVML. It has plain threads and no runtime.
 
 mod contexts;
+mod counters;
 mod driver;
 mod energy;
 mod gpm;

@@ -63,7 +63,7 @@ mod tests {
 
     #[test]
     fn a_plain_gpu_is_read_each_round_and_a_dear_one_stays_within_the_ration() {
-        for (calls, chores, readings) in [(4, 14, 150..=150), (6, 10, 115..=120), (9, 37, 48..=50)]
+        for (calls, chores, readings) in [(4, 17, 150..=150), (6, 10, 115..=120), (9, 37, 48..=50)]
         {
             let mut pace = Pace {
                 chores,

@@ -14,7 +14,7 @@ use super::line::{Fault, Line, Pending, field};
 use super::mig::{self, MigParts};
 use super::pace::Pace;
 use super::ring::{NvmlRing, Subjects};
-use super::sensors::{Gauges, Sensor};
+use super::sensors::{Equipment, Gauges, Sensor};
 use super::vgpu::VgpuParts;
 use super::window;
 use crate::model::{
@@ -52,6 +52,8 @@ pub struct Reader {
     /// The sensors that are due, and whether the layout is.
     unread: VecDeque<Sensor>,
     is_stale: bool,
+    /// How many have begun.
+    readings: u64,
     /// Whether the previous sample had any figure beyond the sensors.
     was_measured: bool,
     pub pace: Pace,
@@ -72,13 +74,16 @@ impl Reader {
         if !is_id(&uuid) {
             return Err(Fault::Sick("has a garbled UUID".into()));
         }
-        let total = line.memory(line.gpu)?.map(|[total, _]| total);
+        let memory = line.memory(line.gpu)?;
+        let bytes = |bytes| Screen::default().bytes(bytes);
         let device = Device {
             model: line
                 .field::<String>(Function::Name, 0)?
                 .filter(|name| !name.is_empty())
                 .map(Into::into),
-            memory_total: Screen::default().bytes(total).filter(|&total| total > 0),
+            memory_total: bytes(memory.map(|it| it.total)).filter(|&total| total > 0),
+            memory_reserved: bytes(memory.and_then(|it| it.reserved)),
+            driver: driver.version_text.map(Into::into),
             index: Some(index),
             minor: line
                 .field::<u64>(Function::Minor, 0)?
@@ -105,6 +110,7 @@ impl Reader {
             gauges: Gauges::default(),
             unread: VecDeque::new(),
             is_stale: true,
+            readings: 0,
             was_measured: false,
             pace: Pace::new(job.sampling.interval),
             layout: None,
@@ -176,21 +182,28 @@ impl Reader {
     /// Reads the layout and the sensors, as far as they are due.
     fn do_chores(&mut self, began: Moment, screen: &mut Screen) -> Result<(), Fault> {
         self.line.take_count();
+        let equipment = Equipment {
+            version: self.driver.version,
+            has_gpm: self.has_gpm,
+            wants_extras: self.job.sampling.extras,
+        };
         if self.is_stale {
             self.line.forget_refusals();
             self.read_layout(screen)?;
             if self.unread.is_empty() {
                 let is_whole = matches!(self.parts, Parts::Whole(_));
-                self.unread.extend(Sensor::wanted(
-                    is_whole,
-                    self.job.sampling.extras,
-                    self.has_gpm,
-                ));
+                self.unread.extend(Sensor::wanted(is_whole, equipment));
             }
             (self.is_stale, self.pace.chores) = (false, 0);
         }
+        // GPM's figures take two readings, and the first export should have them too.
+        self.readings += 1;
+        if self.readings == 2 && self.unread.is_empty() {
+            let wanted = Sensor::wanted(matches!(self.parts, Parts::Whole(_)), equipment);
+            self.unread.extend(wanted.filter(|&it| it == Sensor::Gpm));
+        }
         while let Some(sensor) = self.unread.pop_front() {
-            self.gauges.read(sensor, &self.line, screen)?;
+            self.gauges.read(sensor, &self.line, equipment, screen)?;
             if clock::now().since(began) > SENSOR_TIME {
                 break;
             }
@@ -278,8 +291,7 @@ impl Reader {
                     }),
                     memory_used: self.gauges.memory_used,
                     contexts: rows.map(|rows| contexts::merge(rows, version, screen)),
-                    engine_active: self.gauges.profile.engine_active,
-                    tensor_active: self.gauges.profile.tensor_active,
+                    intensity: self.gauges.intensity,
                 }])
             }
         }

@@ -96,7 +96,8 @@ impl Ring for NvmlRing<'_> {
     }
 
     fn rate(&mut self) -> Result<Option<u32>, Fault> {
-        let percent: Option<u64> = self.line.routine(self.line.gpu, Function::SmRate, 0)?;
+        let rates: Option<Vec<u64>> = self.line.routine(self.line.gpu, Function::Rates, 0)?;
+        let percent = rates.and_then(|rates| rates.first().copied());
         Ok(self
             .screen
             .at_most(percent, 100)

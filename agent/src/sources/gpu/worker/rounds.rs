@@ -188,7 +188,7 @@ impl Shared {
     }
 
     fn start(&'static self) {
-        let (driver, version) = Driver::open(&self.job).unwrap_or_else(|why| self.give_up(why));
+        let driver = Driver::open(&self.job).unwrap_or_else(|why| self.give_up(why));
         let mut state = self.lock();
         state.driver = Some(driver);
         let suspects = &self.job.suspects;
@@ -212,7 +212,9 @@ impl Shared {
         });
         state.slots = slots.chain([Slot::default()]).collect();
         (state.due, state.chores_due) = (Instant::now(), Instant::now() + self.chore_period());
-        self.send(&Message::Started { driver: version });
+        self.send(&Message::Started {
+            driver: driver.version_text.map(str::to_owned),
+        });
         self.set_alarm(ALARM);
         drop(state);
         self.conduct(driver, 0);
