@@ -38,7 +38,7 @@ fn expect_account(
     cluster: &mut Cluster,
     (workload, team): (&str, &str),
     gpu: usize,
-    controller: Option<&str>,
+    kind: &str,
 ) -> Result<String> {
     let (name, uid) = cluster.identity(workload)?;
     let (namespace, gpu) = (workload::namespace(team), &hardware::gpus()[gpu]);
@@ -49,7 +49,9 @@ fn expect_account(
         ("k8s.pod.uid", &uid),
         ("k8s.pod.label.team", team),
     ];
-    identity.extend(controller.map(|label| (label, workload)));
+    let controller = format!("k8s.{}.name", kind.to_lowercase());
+    identity.extend([("gpu.workload.kind", kind), ("gpu.workload.name", workload)]);
+    identity.extend((kind != "Pod").then_some((&*controller, workload)));
     let rest = [
         ("gpu.owner.kind", "pod"),
         ("k8s.container.name", CONTAINER),
@@ -101,11 +103,11 @@ pub fn a_pod_older_than_the_agent_is_found(cluster: &mut Cluster) -> Result<()> 
 }
 
 pub fn time_sliced_pods_have_their_own_use(cluster: &mut Cluster) -> Result<()> {
-    for (workload, controller) in [
-        (("train", "vision"), "k8s.deployment.name"),
-        (("serve", "speech"), "k8s.statefulset.name"),
+    for (workload, kind) in [
+        (("train", "vision"), "Deployment"),
+        (("serve", "speech"), "StatefulSet"),
     ] {
-        let uid = expect_account(cluster, workload, QUARTERS.gpu, Some(controller))?;
+        let uid = expect_account(cluster, workload, QUARTERS.gpu, kind)?;
         let account = [("k8s.pod.uid", uid.as_str())];
         cluster.expect_true_busy_time(workload.0, &account)?;
         let books = &cluster.books;
@@ -124,7 +126,7 @@ pub fn time_sliced_pods_have_their_own_use(cluster: &mut Cluster) -> Result<()> 
 }
 
 pub fn an_idle_pod_has_its_share_and_zeros(cluster: &mut Cluster) -> Result<()> {
-    let uid = expect_account(cluster, ("notebook", "vision"), QUARTERS.gpu, None)?;
+    let uid = expect_account(cluster, ("notebook", "vision"), QUARTERS.gpu, "Pod")?;
     let (account, books) = ([("k8s.pod.uid", uid.as_str())], &cluster.books);
     books.expect(SHARE, &account, 0.25)?;
     for zero in [
@@ -143,7 +145,7 @@ pub fn an_idle_pod_has_its_share_and_zeros(cluster: &mut Cluster) -> Result<()> 
 }
 
 pub fn a_privileged_pod_without_an_allocation_is_unrequested(cluster: &mut Cluster) -> Result<()> {
-    let uid = expect_account(cluster, ("sneak", "speech"), QUARTERS.gpu, None)?;
+    let uid = expect_account(cluster, ("sneak", "speech"), QUARTERS.gpu, "Pod")?;
     let account = [("k8s.pod.uid", uid.as_str())];
     cluster.expect_true_busy_time("sneak", &account)?;
     let books = &cluster.books;

@@ -75,7 +75,7 @@ pub fn the_driver_is_found_in_each_platforms_folder(cluster: &mut Cluster) -> Re
     mount_operators_driver().and(result)
 }
 
-fn mount_operators_driver() -> Result<()> {
+pub fn mount_operators_driver() -> Result<()> {
     sh(&format!(
         "mkdir -p /run/nvidia/driver && mount --bind {DRIVER_ROOT} /run/nvidia/driver"
     ))

@@ -36,6 +36,8 @@ pub fn a_finished_job_stops_being_billed(cluster: &mut Cluster) -> Result<()> {
 pub fn an_init_container_is_billed_and_not_accused(cluster: &mut Cluster) -> Result<()> {
     let account = [("k8s.pod.name", "warmup"), ("k8s.container.name", "setup")];
     cluster.expect_true_busy_time("warmup", &account)?;
+    // The kubelet keeps its replica for the pod, and doesn't list it.
+    cluster.books.expect(SHARE, &account, 0.1)?;
     cluster.books.expect_never_accused(&account)
 }
 

@@ -4,6 +4,8 @@ mod accounts;
 mod continuity;
 mod install;
 mod lifecycle;
+mod operator;
+mod payers;
 mod report;
 mod sharing;
 mod store;
@@ -87,6 +89,7 @@ pub const ALL: &[Check] = &[
     check!(lifecycle::a_finished_job_stops_being_billed),
     check!(lifecycle::an_init_container_is_billed_and_not_accused),
     check!(lifecycle::a_restarted_container_keeps_its_series),
+    check!(operator::the_driver_can_be_replaced_during_each_modes_pause),
     check!(continuity::a_restart_of_the_kubelet_breaks_no_series),
     check!(continuity::a_restart_of_the_api_server_breaks_no_series),
     check!(continuity::a_pod_recreated_under_its_name_is_a_new_account),
@@ -100,6 +103,7 @@ pub const ALL: &[Check] = &[
     check!(store::records_are_served_only_through_a_port_forward),
     check!(store::an_uninstall_closes_the_records_and_keeps_them),
     check!(store::a_folder_that_cant_be_written_stops_no_bill),
+    check!(payers::claims_and_corrected_labels_are_billed),
     check!(unprivileged::capabilities_with_nvidias_runtime_lose_nothing),
     check!(unprivileged::capabilities_alone_lose_only_nvml),
 ];

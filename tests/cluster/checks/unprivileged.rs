@@ -82,7 +82,7 @@ pub fn capabilities_alone_lose_only_nvml(cluster: &mut Cluster) -> Result<()> {
     })
 }
 
-fn with_release(
+pub fn with_release(
     cluster: &mut Cluster,
     options: &str,
     test: fn(&mut Cluster) -> Result<()>,
