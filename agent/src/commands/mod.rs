@@ -1,5 +1,6 @@
 //! The commands: each wires sources to sinks in its own way.
 
+mod asking;
 pub mod cli;
 mod doctor;
 mod glance;

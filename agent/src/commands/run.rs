@@ -9,7 +9,7 @@ use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, timeout};
 use tracing::{error, info, warn};
 
 use super::sinks::Sinks;
-use super::usage::{WrongUsage, check_sources};
+use super::usage::check_run;
 use crate::commands::cli::RunArgs;
 use crate::engine::Engine;
 use crate::model::Checkpoint;
@@ -33,9 +33,7 @@ pub async fn run(args: RunArgs, mut ignored: Vec<String>) -> Result<ExitCode> {
     let mut release = signal(SignalKind::user_defined1())?;
     let mut resume = signal(SignalKind::user_defined2())?;
 
-    check_sources(&args.sources)?;
-    let interval = args.exports.interval(&mut ignored);
-    let mut settings = args.otlp.settings(&mut ignored).map_err(WrongUsage)?;
+    let (interval, mut settings) = check_run(&args, &mut ignored)?;
     ignored.iter().for_each(|sentence| warn!("{sentence}"));
     let mut engine = args.sources.engine(interval);
     engine.linger = args.exports.linger;

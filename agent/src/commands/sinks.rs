@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use futures_util::future::OptionFuture;
 use tokio::time::Instant;
 use tracing::info;
@@ -34,12 +34,6 @@ impl Sinks {
     /// All but the server, which waits for [`Sinks::listen`].
     pub fn start(args: &RunArgs, settings: Settings, interval: Duration) -> Result<Sinks> {
         let (exports, node, losses) = (&args.exports, args.sources.node(), Rc::<Losses>::default());
-        if exports.dcgm_compat.is_some() && exports.listen.is_none() {
-            return Err(WrongUsage(anyhow!(
-                "--dcgm-compat needs --listen: its series are served at /metrics"
-            ))
-            .into());
-        }
         let otlp = settings
             .pushes()
             .then(|| Otlp::start(settings, node.clone(), losses.clone()))

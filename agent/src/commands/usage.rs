@@ -1,6 +1,11 @@
 //! Wrong use of the command line that the parser can't see.
 
-use crate::commands::cli::SourceArgs;
+use std::time::Duration;
+
+use anyhow::anyhow;
+
+use crate::commands::cli::{RunArgs, SourceArgs};
+use crate::sinks::otlp;
 
 /// A flag or variable that is wrong. It exits with 2, as the parser's own errors do.
 #[derive(Debug, thiserror::Error)]
@@ -13,10 +18,25 @@ pub fn check_sources(sources: &SourceArgs) -> Result<(), WrongUsage> {
         ("namespace", &sources.namespace_labels),
     ] {
         if !labels.is_empty() && !sources.kube_api {
-            return Err(WrongUsage(anyhow::anyhow!(
+            return Err(WrongUsage(anyhow!(
                 "--{of}-labels needs --kube-api: only the API server knows a {of}'s labels"
             )));
         }
     }
     Ok(())
+}
+
+/// The interval and the push that `run` would have. `ignored` gets a sentence for each variable that is of no use.
+pub fn check_run(
+    args: &RunArgs,
+    ignored: &mut Vec<String>,
+) -> Result<(Duration, otlp::Settings), WrongUsage> {
+    check_sources(&args.sources)?;
+    if args.exports.dcgm_compat.is_some() && args.exports.listen.is_none() {
+        return Err(WrongUsage(anyhow!(
+            "--dcgm-compat needs --listen: its series are served at /metrics"
+        )));
+    }
+    let interval = args.exports.interval(ignored);
+    Ok((interval, args.otlp.settings(ignored).map_err(WrongUsage)?))
 }

@@ -79,7 +79,7 @@ Give it the flags that the agent gets. It exits with 1 if the agent can't do its
 Examples:
   sudo gpuledger doctor
   sudo gpuledger doctor --capture gpus.jsonl --capture-time 1m
-  gpuledger doctor --kube-api --otlp-endpoint http://collector:4317";
+  gpuledger doctor --listen :9400 --kube-api --otlp-endpoint http://collector:4317";
 
 const COMPLETIONS_EXAMPLES: &str = "\
 Examples:
@@ -146,10 +146,6 @@ pub struct RunArgs {
 
 #[derive(Args, Debug)]
 pub struct DoctorArgs {
-    /// Check the ledger in this folder too
-    #[arg(long, env = "GPULEDGER_STATE_DIR", value_name = "DIR")]
-    pub state_dir: Option<PathBuf>,
-
     /// Record the driver's calls and answers here, for a bug report; no pod, user or program is named
     #[arg(long, env = "GPULEDGER_CAPTURE", value_name = "FILE")]
     pub capture: Option<PathBuf>,
@@ -165,9 +161,7 @@ pub struct DoctorArgs {
     pub capture_time: Duration,
 
     #[command(flatten)]
-    pub otlp: OtlpArgs,
-    #[command(flatten)]
-    pub sources: SourceArgs,
+    pub run: RunArgs,
 }
 
 impl Cli {

@@ -18,6 +18,7 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 
 /// How long a server may be silent in the middle of a reply.
 pub const PATIENCE: Duration = Duration::from_secs(30);
+const MAX_WHOLE_BYTES: u64 = 64 << 20;
 
 pub async fn send(request: Request<Full<Bytes>>) -> Result<Response<Incoming>> {
     let mut roots = RootCertStore::empty();
@@ -65,4 +66,17 @@ pub async fn body(
     Ok(Box::new(SyncIoBridge::new(StreamReader::new(Box::pin(
         parts,
     )))))
+}
+
+/// The same for a body that is small enough to be kept whole.
+pub async fn whole(
+    reply: impl Future<Output = Result<Response<Incoming>>>,
+    limit: Duration,
+) -> Result<Vec<u8>> {
+    let mut input = body(reply, limit).await?.take(MAX_WHOLE_BYTES);
+    let read = move || {
+        let mut bytes = Vec::new();
+        input.read_to_end(&mut bytes).map(|_| bytes)
+    };
+    Ok(tokio::task::spawn_blocking(read).await??)
 }

@@ -5,7 +5,7 @@ pub mod clickhouse;
 pub mod cluster;
 mod fields;
 mod files;
-mod http;
+pub mod http;
 mod intake;
 mod json;
 mod lines;

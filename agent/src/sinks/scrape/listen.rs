@@ -27,6 +27,18 @@ impl Listen {
             },
         }
     }
+
+    /// Where a program on the same machine, or in the same pod, reaches it: one address, or else the other.
+    pub fn nearby(self) -> (SocketAddr, Option<SocketAddr>) {
+        let v4 = |port| (Ipv4Addr::LOCALHOST, port).into();
+        let v6 = |port| (Ipv6Addr::LOCALHOST, port).into();
+        match self {
+            Listen::Everywhere(port) => (v4(port), Some(v6(port))),
+            Listen::At(address) if !address.ip().is_unspecified() => (address, None),
+            Listen::At(SocketAddr::V4(address)) => (v4(address.port()), None),
+            Listen::At(SocketAddr::V6(address)) => (v6(address.port()), Some(v4(address.port()))),
+        }
+    }
 }
 
 fn bind_both_families(port: u16) -> io::Result<TcpListener> {

@@ -40,6 +40,8 @@ use self::page::{Page, Pages};
 use self::scrapes::Scrapes;
 use crate::model::Snapshot;
 
+/// How every release begins its answer to an unknown path.
+pub const ROUTES: &str = "gpuledger serves /metrics";
 /// One more ends the oldest, so stuck clients can't lock out a probe.
 const MAX_CONNECTIONS: usize = 64;
 /// A connection carries one request, and has this long for all of it, or for each page of records.
@@ -218,10 +220,13 @@ impl State {
             "/healthz" if self.is_stuck() => unavailable("snapshots have stopped\n"),
             "/readyz" if !pages.has_snapshot() => unavailable("no snapshot yet\n"),
             "/healthz" | "/readyz" => plain(StatusCode::OK, "ok\n"),
-            _ => plain(
-                StatusCode::NOT_FOUND,
-                "gpuledger serves /metrics, /records, /healthz and /readyz\n",
-            ),
+            _ => {
+                let routes = format!("{ROUTES}, /records, /healthz and /readyz\n");
+                (
+                    response(StatusCode::NOT_FOUND, "text/plain", routes.into()),
+                    None,
+                )
+            }
         }
     }
 }

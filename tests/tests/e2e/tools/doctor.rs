@@ -1,13 +1,13 @@
 //! `gpuledger doctor`.
 
 use gpuledger_tests::otlp::{Protocol, Receiver};
-use gpuledger_tests::{Change, Clock, Context, Fault, Gpu, Node, code, gpus};
+use gpuledger_tests::{Change, Clock, Context, Fault, Gpu, Node, Port, code, gpus};
 
 use super::finish;
 
 /// Each check with its verdict. One that isn't ok must say what is lost and how to mend it.
 #[track_caller]
-fn check(command: std::process::Command, code: i32, expected: &[(&str, &str)]) {
+fn check(command: std::process::Command, code: i32, expected: &[(&str, &str)]) -> String {
     let outcome = finish(command);
     let report = outcome.stdout + &outcome.stderr;
     let lines: Vec<_> = report.lines().collect();
@@ -23,6 +23,7 @@ fn check(command: std::process::Command, code: i32, expected: &[(&str, &str)]) {
         }
     }
     assert_eq!(outcome.code, Some(code), "{report}");
+    report
 }
 
 fn doctor(node: &Node, receiver: &Receiver) -> std::process::Command {
@@ -40,6 +41,7 @@ fn node() -> Node {
     let node = Node::new(&gpus(2));
     node.pod("ml", "train")
         .holds("nvidia.com/gpu", [node.uuid(0)])
+        .label("team", "vision")
         .start()
         .spawn("main");
     node
@@ -182,6 +184,64 @@ fn it_fails_only_when_the_main_job_cannot_be_done() {
 }
 
 #[test]
+fn it_takes_the_agents_flags_and_fails_unless_an_agent_answers_at_its_address() {
+    let (node, port) = (node(), Port::reserve());
+    let listen = port.address().to_string();
+    let flags = ["--interval", "1s", "--linger", "1m", "--retention", "30d"];
+    let doctor = |at| node.command(&[&["doctor", "--listen", at], &flags[..]].concat());
+    let report = check(doctor(&listen), 1, &[("agent", "FAIL")]);
+    assert!(report.contains("nothing answers at"), "{report}");
+
+    let other = Receiver::new(Protocol::Http);
+    let endpoint = other.endpoint();
+    let taken = endpoint.trim_start_matches("http://");
+    let report = check(doctor(taken), 1, &[("agent", "FAIL")]);
+    assert!(report.contains("another program"), "{report}");
+
+    let _agent = node.run(&["--listen", &listen]);
+    // This node's tracker is procfs, so no probe is tried.
+    let probes = ["tracker fexit", "tracker kprobe", "tracker tracepoint"];
+    let verdicts = [("agent", "ok"), ("tracker", "ok")];
+    let verdicts = [&verdicts[..], &probes.map(|name| (name, "off"))].concat();
+    check(doctor(&listen), 0, &verdicts);
+}
+
+#[test]
+fn it_fails_on_a_label_that_no_pod_has() {
+    let node = node();
+    let doctor = |keys| node.command(&["doctor", "--kube-api", "--pod-labels", keys]);
+    let report = check(doctor("team"), 0, &[("pod labels", "ok")]);
+    assert!(report.contains("1 have team"), "{report}");
+    let report = check(doctor("team,Team"), 1, &[("pod labels", "FAIL")]);
+    assert!(report.contains("has the label Team\n"), "{report}");
+}
+
+#[test]
+fn it_refuses_each_variable_that_run_refuses_and_warns_of_one_that_is_ignored() {
+    let node = node();
+    for (variable, value) in [
+        ("GPULEDGER_INTERVAL", "2h"),
+        ("GPULEDGER_LINGER", "48h"),
+        ("GPULEDGER_LISTEN", "9400"),
+        ("GPULEDGER_STDOUT", "yaml"),
+        ("GPULEDGER_DCGM_COMPAT", "legacy"),
+        ("GPULEDGER_RECORD_INTERVAL", "7m"),
+        ("GPULEDGER_STATE_LIMIT", "1"),
+        ("GPULEDGER_RECORDS_ACCESS", "all"),
+    ] {
+        for name in ["run", "doctor"] {
+            let mut command = node.command(&[name]);
+            command.env(variable, value);
+            let report = check(command, 2, &[]);
+            assert!(report.contains(variable), "{report}");
+        }
+    }
+    let mut command = node.command(&["doctor"]);
+    command.env("GPULEDGER_LINGR", "1m");
+    check(command, 0, &[("variables", "warn")]);
+}
+
+#[test]
 fn a_machine_without_kubernetes_passes() {
     let node = node();
     node.kubelet.stop();
@@ -206,11 +266,23 @@ fn it_tries_the_probes_and_sees_a_missing_host_pid() {
         0,
         &[("tracker tracepoint", "ok"), ("hostPID", "ok")],
     );
+    let report = check(
+        node.command(&["doctor", "--tracker", "tracepoint"]),
+        0,
+        &[("tracker kprobe", "off"), ("tracker", "warn")],
+    );
+    assert!(report.contains("slows every system call"), "{report}");
     let powerless = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"];
+    let report = check(
+        node.command_under(&powerless, &["doctor", "--tracker", "auto"]),
+        0,
+        &[("tracker fexit", "skip"), ("tracker", "warn")],
+    );
+    assert!(report.contains("the mode is procfs"), "{report}");
     check(
         node.command_under(&powerless, &["doctor", "--tracker", "tracepoint"]),
         1,
-        &[("tracker fexit", "warn"), ("tracker tracepoint", "FAIL")],
+        &[("tracker fexit", "off"), ("tracker tracepoint", "FAIL")],
     );
     let confined = ["unshare", "--pid", "--fork", "--mount-proc"];
     check(

@@ -1,5 +1,10 @@
 //! `gpuledger doctor`: tries each thing that the agent needs, once.
 
+mod agent;
+mod kubernetes;
+mod modes;
+mod verdicts;
+
 use std::fs;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -9,71 +14,29 @@ use anyhow::{Context, Result, anyhow};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
+use self::agent::check_agent;
+use self::kubernetes::check_kubernetes;
+use self::modes::check_tracker;
+use self::verdicts::{Check, PATIENCE, Report, line, patiently};
 use super::output::print;
-use super::usage::{WrongUsage, check_sources};
-use crate::commands::cli::DoctorArgs;
-use crate::commands::cli::{SourceArgs, TrackerChoice};
-use crate::model::TrackerMode;
+use super::usage::{WrongUsage, check_run};
+use crate::commands::cli::{DoctorArgs, SourceArgs};
 use crate::sinks::otlp::{self, Settings};
-use crate::sources::{gpu, kubelet, pods, tracker};
+use crate::sources::{gpu, tracker};
 use crate::store;
-use crate::text::printable;
-
-/// How long a check over the network may take.
-const PATIENCE: Duration = Duration::from_secs(15);
-/// A capture reads the sensors as often as an agent does at the default `--interval`.
-const USUAL_INTERVAL: Duration = Duration::from_secs(15);
-
-struct Check {
-    name: &'static str,
-    /// Whether the agent can't do its main job without this.
-    vital: bool,
-    lost: &'static str,
-    mend: &'static str,
-}
-
-#[derive(Default)]
-struct Report {
-    failures: Vec<&'static str>,
-    warnings: usize,
-}
-
-impl Report {
-    fn add(&mut self, check: Check, outcome: Result<String>) -> Result<()> {
-        let error = match outcome {
-            Ok(summary) => return line("ok", check.name, &summary),
-            Err(error) => error,
-        };
-        if check.vital {
-            self.failures.push(check.name);
-        } else {
-            self.warnings += 1;
-        }
-        line(
-            if check.vital { "FAIL" } else { "warn" },
-            check.name,
-            &format!("{error:#}"),
-        )?;
-        line("", "", &format!("Lost: {}", check.lost))?;
-        line("", "", &format!("Mend: {}", check.mend))
-    }
-}
-
-fn line(verdict: &str, name: &str, text: &str) -> Result<()> {
-    print(&format!("{verdict:<5} {name:<19} {}\n", printable(text)))
-}
 
 pub async fn doctor(args: DoctorArgs, mut ignored: Vec<String>) -> Result<ExitCode> {
-    check_sources(&args.sources)?;
-    let settings = args.otlp.settings(&mut ignored).map_err(WrongUsage)?;
+    let (run, sources) = (&args.run, &args.run.sources);
+    let (interval, settings) = check_run(run, &mut ignored)?;
     let mut report = Report::default();
     check_variables(&mut report, &ignored)?;
-    check_driver(&mut report, &args).await?;
-    check_tracker(&mut report, &args.sources)?;
-    check_processes(&mut report, &args.sources)?;
-    check_kubernetes(&mut report, &args.sources).await?;
+    check_driver(&mut report, &args, interval).await?;
+    check_tracker(&mut report, sources)?;
+    check_processes(&mut report, sources)?;
+    check_kubernetes(&mut report, sources).await?;
     check_collector(&mut report, settings).await?;
-    check_store(&mut report, args.state_dir).await?;
+    check_store(&mut report, run.records.state_dir.clone()).await?;
+    check_agent(&mut report, run.exports.listen).await?;
 
     print(&match (&report.failures[..], report.warnings) {
         ([], 0) => "\nThe agent can do its job.\n".to_owned(),
@@ -125,7 +88,7 @@ async fn check_store(report: &mut Report, folder: Option<PathBuf>) -> Result<()>
     )
 }
 
-async fn check_driver(report: &mut Report, args: &DoctorArgs) -> Result<()> {
+async fn check_driver(report: &mut Report, args: &DoctorArgs, interval: Duration) -> Result<()> {
     let create = |path: &PathBuf| {
         fs::File::create(path).with_context(|| format!("can't write --capture {}", path.display()))
     };
@@ -143,7 +106,7 @@ async fn check_driver(report: &mut Report, args: &DoctorArgs) -> Result<()> {
             &format!("Recording for {span}; run the load that shows the fault now."),
         )?;
     }
-    let settings = args.sources.gpu(USUAL_INTERVAL);
+    let settings = args.run.sources.gpu(interval);
     let examination = gpu::examine(&settings, file.map(|file| (file, args.capture_time))).await;
     let driver = Check {
         name: "driver",
@@ -181,30 +144,6 @@ async fn check_driver(report: &mut Report, args: &DoctorArgs) -> Result<()> {
     )
 }
 
-fn check_tracker(report: &mut Report, sources: &SourceArgs) -> Result<()> {
-    let fexit = Check {
-        name: "tracker fexit",
-        vital: sources.tracker == TrackerChoice::Fexit,
-        lost: "the cheapest mode. With tracepoint the figures are the same, but each system call costs a little more.",
-        mend: "run as root, on Linux 5.12 or later with BTF, under a policy that allows fexit programs.",
-    };
-    report.add(fexit, tracker::check(sources, TrackerMode::Fexit))?;
-    let tracepoint = Check {
-        name: "tracker tracepoint",
-        vital: sources.tracker == TrackerChoice::Tracepoint,
-        lost: "unless fexit works, the owners of jobs that end between two samples.",
-        mend: "run as root, on a kernel with BTF.",
-    };
-    report.add(tracepoint, tracker::check(sources, TrackerMode::Tracepoint))?;
-    let procfs = Check {
-        name: "tracker procfs",
-        vital: true,
-        lost: "the owners of processes that started before the agent, and of all where eBPF doesn't work.",
-        mend: "point --proc-root at the host's procfs.",
-    };
-    report.add(procfs, tracker::check(sources, TrackerMode::Procfs))
-}
-
 fn check_processes(report: &mut Report, sources: &SourceArgs) -> Result<()> {
     let host_pid = Check {
         name: "hostPID",
@@ -229,47 +168,6 @@ fn check_processes(report: &mut Report, sources: &SourceArgs) -> Result<()> {
     let path = sources.sys_root.join("fs/cgroup");
     let listed = fs::read_dir(&path).with_context(|| format!("can't list {}", path.display()));
     report.add(tree, listed.map(|_| path.display().to_string()))
-}
-
-async fn check_kubernetes(report: &mut Report, sources: &SourceArgs) -> Result<()> {
-    let expected = sources.kubelet_socket.is_some()
-        || sources.kube_api
-        || std::env::var_os("KUBERNETES_SERVICE_HOST").is_some_and(|host| !host.is_empty());
-    let kubelet = Check {
-        name: "kubelet",
-        vital: expected,
-        lost: "allocations, held time, and whether use was requested. Without Kubernetes there are none.",
-        mend: "run as root, and mount the kubelet's pod-resources folder or name its socket in --kubelet-socket.",
-    };
-    let answer = patiently(kubelet::check(sources)).await;
-    let has_pods = answer.as_ref().is_ok_and(|(pods, _)| *pods > 0);
-    report.add(kubelet, answer.map(|(_, summary)| summary))?;
-    let watched = match sources.kube_api {
-        true => Some(patiently(pods::check_api(sources)).await),
-        false => None,
-    };
-    let names = Check {
-        name: "pod names",
-        vital: has_pods && !matches!(watched, Some(Ok(_))),
-        lost: "unless --kube-api works, the names of pods, and so the link between their use and their allocations.",
-        mend: "mount the host's /var/log/pods and /var/log/containers under --log-root.",
-    };
-    report.add(names, pods::check_names(sources, has_pods))?;
-    let api = Check {
-        name: "API server",
-        vital: false,
-        lost: "workload names, --pod-labels, allocators' annotations, claims, and the end of finished pods.",
-        mend: "let the agent's service account list and watch pods and resourceslices, and check --node-name.",
-    };
-    if let Some(outcome) = watched {
-        report.add(api, outcome)
-    } else {
-        line(
-            "off",
-            api.name,
-            "--kube-api would add workload names, labels, annotations and claims",
-        )
-    }
 }
 
 async fn check_collector(report: &mut Report, settings: Settings) -> Result<()> {
@@ -309,10 +207,4 @@ async fn check_collector(report: &mut Report, settings: Settings) -> Result<()> 
         )?;
     }
     Ok(())
-}
-
-async fn patiently<T>(check: impl Future<Output = Result<T>>) -> Result<T> {
-    timeout(PATIENCE, check)
-        .await
-        .map_err(|_| anyhow!("no answer in {PATIENCE:?}"))?
 }
