@@ -1,4 +1,4 @@
-//! A mock Kubernetes API server: list and watch of the kinds that the agent follows, and get of any.
+//! A mock Kubernetes API server: list and watch of the kinds that the agent follows, get of any, and port-forwards.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -14,7 +14,7 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use crate::server::{Port, Server, serve_http};
-use crate::{NODE_NAME, lock};
+use crate::{NODE_NAME, lock, port_forward};
 
 type Chunk = Result<Frame<Bytes>, Infallible>;
 
@@ -92,6 +92,10 @@ impl ApiServer {
                     tokio::spawn(serve_http(stream, move |request| {
                         let (state, uri) = (state.clone(), request.uri().clone());
                         async move {
+                            if uri.path().ends_with("/portforward") {
+                                let body = |()| StreamBody::new(unbounded_channel().1.into());
+                                return port_forward::accept(request).map(body);
+                            }
                             let delay = lock(&state).slice_delay;
                             if uri.path().ends_with("resourceslices") {
                                 tokio::time::sleep(delay).await;
@@ -267,6 +271,7 @@ impl State {
             "/api/v1/pods" => "Pod",
             "/api/v1/nodes" => "Node",
             "/api/v1/namespaces" => "Namespace",
+            path if namespace_of_pods(path).is_some() => "Pod",
             path if self.slice_version.map(slices).as_deref() == Some(path) => "ResourceSlice",
             _ => return Err(StatusCode::NOT_FOUND),
         };
@@ -275,7 +280,13 @@ impl State {
         let node = parameter("fieldSelector=spec.nodeName=").map(String::from);
         let name = parameter("fieldSelector=metadata.name=").map(String::from);
         let selection = Selection { kind, node, name };
-        let present = self.objects.values().filter(|it| selection.covers(it));
+        let namespace = namespace_of_pods(uri.path());
+        let label = parameter("labelSelector=").and_then(|it| it.split_once('='));
+        let present = self.objects.values().filter(|it| {
+            selection.covers(it)
+                && namespace.is_none_or(|name| it["metadata"]["namespace"] == name)
+                && label.is_none_or(|(key, value)| it["metadata"]["labels"][key] == value)
+        });
         if !matches!(parameter("watch="), Some("true" | "1")) {
             let list = json!({
                 "kind": format!("{kind}List"),
@@ -301,6 +312,11 @@ impl State {
         self.watches.push((selection, body.clone()));
         Ok(())
     }
+}
+
+fn namespace_of_pods(path: &str) -> Option<&str> {
+    path.strip_prefix("/api/v1/namespaces/")?
+        .strip_suffix("/pods")
 }
 
 /// Sends one line, and says whether the client is still there.

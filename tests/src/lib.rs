@@ -24,6 +24,7 @@ mod kubelet;
 mod node;
 pub mod otlp;
 mod pod;
+mod port_forward;
 mod process;
 mod record;
 pub mod scrape;

@@ -81,7 +81,7 @@ impl Port {
 
 /// Serves one HTTP/1 connection.
 pub(crate) async fn serve_http<B, F>(
-    stream: impl AsyncRead + AsyncWrite + Unpin,
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     answer: impl Fn(Request<Incoming>) -> F,
 ) where
     F: Future<Output = Response<B>>,
@@ -92,7 +92,8 @@ pub(crate) async fn serve_http<B, F>(
         async { Ok::<_, Infallible>(response.await) }
     });
     let http = hyper::server::conn::http1::Builder::new();
-    let served = http.serve_connection(TokioIo::new(stream), service).await;
+    let connection = http.serve_connection(TokioIo::new(stream), service);
+    let served = connection.with_upgrades().await;
     // A client may go away at any time.
     served.ok();
 }

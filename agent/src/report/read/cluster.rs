@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
@@ -18,7 +19,7 @@ use serde::Deserialize;
 use tokio::time::timeout;
 
 use super::agent;
-use super::http::PATIENCE;
+use super::http::{PATIENCE, whole};
 use super::intake::Intake;
 use crate::report::warnings::Kind;
 
@@ -85,19 +86,7 @@ struct Status {
 
 /// Says whether any agent has a record. `None` if none could be asked.
 pub async fn read(settings: &Settings, intake: &Arc<Intake>) -> Result<Option<bool>> {
-    let config = match settings.context.clone() {
-        context @ Some(_) => {
-            let options = KubeConfigOptions {
-                context,
-                ..Default::default()
-            };
-            Config::from_kubeconfig(&options)
-                .await
-                .map_err(|it| anyhow!("{it}"))
-        }
-        None => Config::infer().await.map_err(|it| anyhow!("{it}")),
-    };
-    let client = Client::try_from(config.context("--cluster needs a kubeconfig")?)?;
+    let client = connect(settings).await?;
     let pods = find_agents(&client, settings.namespace.as_deref()).await?;
     let reads = stream::iter(&pods).map(async |pod| {
         let Metadata { name, namespace } = &pod.metadata;
@@ -114,6 +103,43 @@ pub async fn read(settings: &Settings, intake: &Arc<Intake>) -> Result<Option<bo
     answers
         .try_fold(None, async |all, one| Ok(one.max(all)))
         .await
+}
+
+/// Each agent's node, and its whole reply at this path.
+pub async fn ask_all(
+    settings: &Settings,
+    path: &str,
+    limit: Duration,
+) -> Result<Vec<(String, Result<Vec<u8>>)>> {
+    let client = connect(settings).await?;
+    let pods = find_agents(&client, settings.namespace.as_deref()).await?;
+    let replies = stream::iter(&pods).map(async |pod| {
+        let node = pod.spec.node_name.as_ref().unwrap_or(&pod.metadata.name);
+        let reply = match &*pod.status.phase {
+            "Running" => whole(get(&client, pod, path), limit).await,
+            phase => Err(anyhow!("its agent is {phase}")),
+        };
+        (node.clone(), reply)
+    });
+    Ok(replies.buffer_unordered(AT_ONCE).collect().await)
+}
+
+async fn connect(settings: &Settings) -> Result<Client> {
+    let config = match settings.context.clone() {
+        context @ Some(_) => {
+            let options = KubeConfigOptions {
+                context,
+                ..Default::default()
+            };
+            Config::from_kubeconfig(&options)
+                .await
+                .map_err(|it| anyhow!("{it}"))
+        }
+        None => Config::infer().await.map_err(|it| anyhow!("{it}")),
+    };
+    Ok(Client::try_from(
+        config.context("--cluster needs a kubeconfig")?,
+    )?)
 }
 
 async fn find_agents(client: &Client, namespace: Option<&str>) -> Result<Vec<Pod>> {
