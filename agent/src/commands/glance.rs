@@ -1,63 +1,58 @@
-//! What `ps` and `top` share: an engine of their own, which needs no running agent.
+//! Where `ps` and `top` get their listings: from the agent that runs, or else from an engine of their own.
 
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
+use super::asking;
 use super::usage::check_sources;
-use crate::commands::cli::SourceArgs;
+use crate::commands::cli::{AgentArgs, SourceArgs};
 use crate::engine::{self, Engine};
-use crate::model::{Snapshot, Source, Status};
-use crate::text::columns::device_name;
+use crate::model::Listing;
+use crate::sinks::scrape::{Listen, PROCESSES};
 
-/// Starts an engine whose first figures cover the past second.
+/// That of the chart and the systemd unit.
+const USUAL_PORT: u16 = 9400;
+/// The least time that an agent gets for an answer.
+pub const PATIENCE: Duration = Duration::from_secs(1);
+
+pub enum Found {
+    /// With its first listing.
+    Agent(Listen, Listing),
+    /// With a sentence, if the user would expect one.
+    Nobody(Option<String>),
+}
+
+pub async fn find_agent(args: &AgentArgs, limit: Duration) -> Found {
+    if args.local {
+        return Found::Nobody(None);
+    }
+    let usual = Listen::At((Ipv4Addr::LOCALHOST, USUAL_PORT).into());
+    let address = args.listen.unwrap_or(usual);
+    match ask(address, limit).await {
+        Ok(listing) => Found::Agent(address, listing),
+        Err(error) => Found::Nobody(args.listen.map(|_| {
+            format!(
+                "The agent at {address} gives no list ({error:#}), so the node was read directly."
+            )
+        })),
+    }
+}
+
+pub async fn ask(address: Listen, limit: Duration) -> Result<Listing> {
+    parse(&asking::get(address, PROCESSES, limit.max(PATIENCE)).await?)
+}
+
+pub fn parse(reply: &[u8]) -> Result<Listing> {
+    serde_json::from_slice(reply).context("its answer is not that of this version of gpuledger")
+}
+
+/// Starts an engine whose first figures cover the past second, and each later one `interval`.
 pub fn start(sources: &SourceArgs, interval: Duration) -> Result<Engine> {
     check_sources(sources)?;
     Ok(Engine::start(engine::Settings {
         interactive: true,
         ..sources.engine(interval)
     })?)
-}
-
-/// What the view lacks, in a sentence each, the gravest first.
-pub fn missing(engine: &Engine, snapshot: &Snapshot) -> Vec<String> {
-    let down = |source| snapshot.agent.sources.contains(&(source, false));
-    let mut missing = Vec::new();
-    let mut note = |applies: bool, text: &str| missing.extend(applies.then(|| text.to_owned()));
-    note(
-        down(Source::Nvml),
-        "No driver answers: use and memory are missing.",
-    );
-    for row in &snapshot.devices {
-        let text = format!(
-            "GPU {} doesn't answer: its use is missing.",
-            device_name(&row.device)
-        );
-        note(row.status == Some(Status::Failed), &text);
-    }
-    note(
-        down(Source::Tracker),
-        "Processes can't be seen: owners are missing.",
-    );
-    note(
-        down(Source::Kubelet),
-        "No kubelet answers: allocations and their states are missing.",
-    );
-    note(
-        down(Source::KubeApi),
-        "No API server answers: annotations and claims are missing.",
-    );
-    let hidden = engine.hidden_processes();
-    let wanted = if rustix::process::geteuid().is_root() {
-        "more privilege"
-    } else {
-        "root"
-    };
-    let noun = if hidden == 1 { "process" } else { "processes" };
-    note(
-        hidden > 0,
-        &format!("Without {wanted}, {hidden} {noun} can't be checked for open devices."),
-    );
-    note(!engine.is_warm(), "Not every source has answered yet.");
-    missing
 }

@@ -98,6 +98,10 @@ pub async fn run(args: RunArgs, mut ignored: Vec<String>) -> Result<ExitCode> {
                 Notice::Progress => {}
             },
             events = sinks.settled() => sinks.settle(events, &mut keeper),
+            () = sinks.listing_wanted() => {
+                engine.recheck_holders().await;
+                sinks.answer(&engine.listing());
+            }
             () = engine.step() => {
                 if engine.has_outgrown_checkpoint() {
                     keeper.want_checkpoint_soon();

@@ -10,7 +10,7 @@ use tracing::info;
 
 use super::usage::WrongUsage;
 use crate::commands::cli::RunArgs;
-use crate::model::{Delivery, Event, Snapshot};
+use crate::model::{Delivery, Event, Listing, Snapshot};
 use crate::sinks::Losses;
 use crate::sinks::otlp::{MAX_QUEUED, Otlp, Settings};
 use crate::sinks::scrape::{Records, Server};
@@ -73,6 +73,18 @@ impl Sinks {
     /// Says that the agent is healthy, though it has no snapshot to publish.
     pub fn keep_alive(&self) {
         self.server.iter().for_each(Server::keep_alive);
+    }
+
+    /// Waits until `ps` or `top` asks. It is safe to cancel.
+    pub async fn listing_wanted(&self) {
+        match &self.server {
+            Some(server) => server.listings().wanted().await,
+            None => std::future::pending().await,
+        }
+    }
+
+    pub fn answer(&self, listing: &Listing) {
+        (self.server.iter()).for_each(|server| server.listings().answer(listing));
     }
 
     /// False after `gpuledger run | head`.

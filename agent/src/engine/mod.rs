@@ -1,6 +1,7 @@
 //! The wiring: runs the sources, and feeds what they observe to the ledger.
 
 mod ledger;
+mod listing;
 mod lookups;
 
 use std::time::{Duration, SystemTime};
@@ -11,7 +12,7 @@ use tracing::{info, warn};
 
 use crate::model::{
     ApiReport, Checkpoint, Delivery, Event, GpuReport, HostNames, HostQuery, NameQuery, Names,
-    Presence, ProcessRow, Record, SlurmReport, Snapshot, Source, Time,
+    Record, SlurmReport, Snapshot, Source, Time,
 };
 use crate::sources::gpu::GpuSource;
 use crate::sources::kubelet::{KubeletReport, KubeletSource};
@@ -46,7 +47,7 @@ pub struct Settings {
     pub record_interval: Duration,
     /// Whether a push sink will acknowledge ended accounts.
     pub awaits_receipts: bool,
-    /// Whether a person is watching: no account waits for its names, and processes' own figures are kept.
+    /// Whether a person is watching: no account waits for its names, and a listing covers `interval`.
     pub interactive: bool,
 }
 
@@ -88,7 +89,9 @@ impl Engine {
         let tracker = TrackerSource::start(&settings.tracker)?;
         let interactive = settings.interactive;
         settings.gpu.sampling.interactive = interactive;
-        settings.node.by_process = interactive;
+        if interactive {
+            settings.node.look_back = settings.interval;
+        }
         let (kube_api, sample_interval) = (settings.node.kube_api, settings.node.sample_interval);
         let ledger = ledger::Settings {
             books: books::Settings {
@@ -259,22 +262,6 @@ impl Engine {
         self.gpu.note_export();
         let snapshot = self.ledger.snapshot(time());
         with_tracker(snapshot, &self.tracker)
-    }
-
-    pub fn processes(&mut self) -> Vec<ProcessRow> {
-        self.observe(Observation::Tick);
-        let mut rows = node::process_rows(&self.ledger.node, clock::now());
-        // This program's own worker holds the devices only while it looks.
-        rows.retain(|row| {
-            row.presence != Presence::Open
-                || row.pid.is_none_or(|pid| !self.tracker.is_own_child(pid))
-        });
-        rows
-    }
-
-    /// How many processes' descriptors can't be read for want of privilege.
-    pub fn hidden_processes(&self) -> usize {
-        self.tracker.health().hidden_processes
     }
 
     pub fn take_events(&mut self) -> Vec<Event> {

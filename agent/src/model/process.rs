@@ -45,7 +45,9 @@ pub enum Scope {
 }
 
 /// A device node that matters, told by its number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub enum DeviceNode {
     /// `/dev/nvidiaN`.
     Gpu(Minor),

@@ -4,10 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::{
-    Device, DeviceId, DeviceNode, Intensity, Millijoules, Owner, Pid, Sensors, Serial, Text,
-    TrackerMode,
-};
+use super::{Device, DeviceId, Intensity, Millijoules, Owner, Sensors, Serial, Text, TrackerMode};
 
 #[derive(Clone, Debug)]
 pub struct Snapshot {
@@ -156,6 +153,7 @@ macro_rules! label_values {
 
 label_values! {
     /// `gpu.allocation.state`
+    #[derive(serde::Serialize, serde::Deserialize)]
     AllocationState { Allocated = "allocated", Unrequested = "unrequested", Exempt = "exempt", Unknown = "unknown" }
 }
 label_values! {
@@ -210,36 +208,4 @@ pub struct Undelivered {
     pub count: u64,
     /// How long ago the first of them ended.
     pub age: Duration,
-}
-
-/// One line of `ps`: a process on a device, or an allocation that has no process.
-#[derive(Clone, Debug)]
-pub struct ProcessRow {
-    /// `None` for an idle allocation, and for a process that the agent can't see.
-    pub pid: Option<Pid>,
-    pub name: Option<Text>,
-    pub owner: Arc<Owner>,
-    /// `None` for a process that holds only nodes which belong to no known device.
-    pub device: Option<Arc<Device>>,
-    pub presence: Presence,
-    /// The nodes that the process holds open.
-    pub nodes: Vec<DeviceNode>,
-    /// Bytes.
-    pub memory_used: Option<u64>,
-    /// Busy fraction of the device, over the same time as its account's.
-    pub utilization: Option<f64>,
-    pub encoder: Option<f64>,
-    pub decoder: Option<f64>,
-    pub allocation: Option<f64>,
-    pub state: AllocationState,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Presence {
-    /// The process has a context on the device, or is the VM that has it.
-    Context,
-    /// The process only holds a node open, which is enough to block a driver upgrade.
-    Open,
-    /// An allocation with no process.
-    Idle,
 }

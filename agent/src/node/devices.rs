@@ -33,9 +33,9 @@ pub struct DeviceState {
     pub ticked: Option<Moment>,
     /// Whether its latest window could tell whose the time was.
     pub is_conclusive: bool,
-    /// For `ps` and `top`: the windows since the previous snapshot, or else those before it.
+    /// For `ps` and `top`: its latest windows, and since when they have had no gap.
     pub windows: Vec<Window>,
-    pub windows_are_old: bool,
+    pub measured_since: Moment,
     pub sharers: Sharers,
     /// These two are kept on physical GPUs only.
     pub is_metered: bool,
@@ -75,6 +75,25 @@ impl DeviceState {
             _ if can_be_read && is_awaited => Coverage::Awaited,
             _ => Coverage::Unmeasured,
         }
+    }
+
+    /// Keeps as few windows as cover `look_back`.
+    pub fn note_window(&mut self, window: Window, look_back: Duration) {
+        let start = window.end.back(window.length);
+        let previous = self.windows.last().filter(|_| self.is_conclusive);
+        if previous.is_none_or(|previous| start.since(previous.end) > self.grace()) {
+            self.windows.clear();
+            self.measured_since = start;
+        }
+        self.windows.push(window);
+        while self.windows.len() > 1 && self.covered() - self.windows[0].length >= look_back {
+            self.windows.remove(0);
+        }
+    }
+
+    /// The length of the windows that are kept.
+    pub fn covered(&self) -> Duration {
+        self.windows.iter().map(|window| window.length).sum()
     }
 
     pub fn note_sample(&mut self, at: Moment, period: Duration) {
@@ -191,7 +210,7 @@ impl Devices {
             ticked: None,
             is_conclusive: false,
             windows: Vec::new(),
-            windows_are_old: false,
+            measured_since: now,
             sharers: Sharers::default(),
             is_metered: false,
             sensors: Sensors::default(),

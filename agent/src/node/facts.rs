@@ -26,8 +26,8 @@ const SWEEP: Duration = Duration::from_secs(10);
 pub struct Settings {
     pub name: Text,
     pub sample_interval: Duration,
-    /// Whether to keep the figures of single processes, for `ps` and `top`.
-    pub by_process: bool,
+    /// How much time the figures of `ps` and `top` cover.
+    pub look_back: Duration,
     /// Whether this is known to be a Kubernetes node before a kubelet has answered.
     pub expects_kubelet: bool,
     pub kube_api: bool,
@@ -242,12 +242,7 @@ impl Node {
             .is_some_and(|it| has_evidence || it.processes.is_some());
         if let Some(window) = activity.window.as_ref().filter(|_| has_ticked) {
             state.ticked = Some(sample.at);
-            if std::mem::take(&mut state.windows_are_old) {
-                state.windows.clear();
-            }
-            state
-                .windows
-                .extend(self.settings.by_process.then(|| window.clone()));
+            state.note_window(window.clone(), self.settings.look_back);
         }
         // Whoever left during the window had a part in it too.
         let present = sharers.clone();
@@ -280,6 +275,10 @@ impl Node {
             if let Some(process) = posting.witness {
                 occupancy.add_process(process, true);
                 (occupancy.is_using, occupancy.used) = (true, Some(now));
+            }
+            let state = self.devices.states.get(&posting.account.device);
+            if let Some(state) = state.filter(|_| posting.amount > 0) {
+                self.occupancies.note_work(posting, state);
             }
         }
     }
@@ -481,14 +480,6 @@ impl Node {
 
     pub fn forget_device(&mut self, device: DeviceKey) {
         self.devices.states.remove(&device);
-    }
-
-    /// A snapshot has been taken, so the figures of single processes start again.
-    pub fn begin_period(&mut self) {
-        self.devices
-            .states
-            .values_mut()
-            .for_each(|state| state.windows_are_old = true);
     }
 
     /// Each account's key, its facts, and its device's coverage. Only held time may be changed through this.

@@ -15,6 +15,7 @@ mod holders;
 mod host;
 mod identity;
 mod jobs;
+mod listing;
 mod mps;
 mod occupancy;
 mod owners;
@@ -23,6 +24,7 @@ mod processes;
 mod questions;
 mod sharers;
 mod standing;
+mod work;
 
 pub use directory::LONGEST_WAIT;
 pub use evidence::{conduct, evidence, tenure};
@@ -30,5 +32,6 @@ pub use facts::{Node, Requests, Settings};
 pub use gauges::{
     account_gauges, device_gauges, final_gauges, info_of, owners_on, sources, unresolved,
 };
+pub use listing::listing;
 pub use occupancy::Change;
 pub use process_rows::process_rows;

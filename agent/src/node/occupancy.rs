@@ -4,10 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::allocation::Allocation;
-use super::devices::Devices;
+use super::devices::{DeviceState, Devices};
 use super::owners::Owners;
 use super::processes::Processes;
-use crate::model::{AccountKey, AllocationState, Moment, Owner, OwnerKey, ProcessId};
+use super::work::Work;
+use crate::model::{
+    AccountKey, AllocationState, Moment, Owner, OwnerKey, Posting, ProcessId, Quantity,
+};
 
 /// One owner's presence on one device.
 #[derive(Clone)]
@@ -38,6 +41,7 @@ pub struct Occupancy {
     /// Held nanoseconds that no window has covered yet, and whether one has come at all.
     pub unsettled: u64,
     pub was_measured: bool,
+    pub work: Work,
 }
 
 /// What the books must follow.
@@ -81,6 +85,7 @@ impl Occupancy {
         self.is_apportioned |= other.is_apportioned;
         self.unsettled += other.unsettled;
         self.was_measured |= other.was_measured;
+        self.work.absorb(other.work);
         for (process, is_using) in other.processes {
             self.add_process(process, is_using);
         }
@@ -125,6 +130,31 @@ impl Occupancies {
         }
     }
 
+    /// Notes an owner's work. That of a job inside a pod keeps the pod's allocation from being idle.
+    pub fn note_work(&mut self, posting: &Posting, state: &DeviceState) {
+        let (Quantity::Work(engine), Some(worker)) =
+            (posting.quantity, self.all.get_mut(&posting.account))
+        else {
+            return;
+        };
+        worker.work.add(state, engine, posting.amount);
+        let borrower = worker
+            .owner
+            .as_ref()
+            .filter(|_| worker.allocation.is_none());
+        if let Some(name) = borrower.and_then(|owner| owner.pod()?.name.clone()) {
+            for (_, other) in self.all.range_mut(posting.account.device.accounts()) {
+                let pod = other
+                    .owner
+                    .as_ref()
+                    .and_then(|owner| owner.pod()?.name.as_ref());
+                if other.allocation.is_some() && pod == Some(&name) {
+                    other.work.lend(state);
+                }
+            }
+        }
+    }
+
     pub fn enter(
         &mut self,
         key: AccountKey,
@@ -149,6 +179,7 @@ impl Occupancies {
                 is_apportioned: false,
                 unsettled: 0,
                 was_measured: false,
+                work: Work::new(now),
             }
         })
     }

@@ -1,15 +1,37 @@
 //! Who has each device now, process by process: what `ps` and `top` show.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::devices::DeviceState;
 use super::facts::Node;
 use super::processes::Process;
 use crate::model::{
-    AllocationState, ByEngine, DeviceKey, DeviceKind, DeviceNode, DriverPid, GpuEngine, Moment,
-    OwnerKey, Presence, ProcessId, ProcessRow, Standing, Window,
+    AllocationState, ByEngine, Device, DeviceKey, DeviceKind, DeviceNode, DriverPid, GpuEngine,
+    Moment, Owner, OwnerKey, Pid, Presence, ProcessId, Standing, Text, Window,
 };
+
+/// One line of `ps`: a process on a device, or an allocation that has no process.
+#[derive(Clone, Debug)]
+pub struct ProcessRow {
+    /// `None` for an idle allocation, and for a process that the agent can't see.
+    pub pid: Option<Pid>,
+    pub name: Option<Text>,
+    pub owner: Arc<Owner>,
+    /// `None` for a process that holds only nodes which belong to no known device.
+    pub device: Option<Arc<Device>>,
+    pub presence: Presence,
+    /// The nodes that the process holds open.
+    pub nodes: Vec<DeviceNode>,
+    /// Bytes.
+    pub memory_used: Option<u64>,
+    /// Busy fraction of the device, over the same time as its account's.
+    pub utilization: Option<f64>,
+    pub encoder: Option<f64>,
+    pub decoder: Option<f64>,
+    pub state: AllocationState,
+}
 
 /// A process's bytes in the latest sample, and its part of each engine's recent time.
 #[derive(Clone, Copy, Default)]
@@ -167,7 +189,7 @@ fn lately(
     state: &DeviceState,
     busy: impl Fn(&Window, GpuEngine) -> Option<Duration>,
 ) -> ByEngine<Option<f64>> {
-    let length: Duration = state.windows.iter().map(|window| window.length).sum();
+    let length = state.covered();
     ByEngine::from_fn(|engine| {
         let busy: Duration = state
             .windows
@@ -221,9 +243,6 @@ fn row(
         utilization: figures.utilization[GpuEngine::Sm],
         encoder: video(GpuEngine::Encoder),
         decoder: video(GpuEngine::Decoder),
-        allocation: occupancy
-            .and_then(|it| it.allocation.as_ref())
-            .map(|allocation| allocation.share),
         state: match occupancy {
             _ if holds => AllocationState::Allocated,
             // Opening a device is not using it, whatever the owner's other processes do.

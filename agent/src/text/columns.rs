@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use unicode_width::UnicodeWidthStr;
 
-use crate::model::{Device, DeviceKind};
+use crate::model::{Device, DeviceKind, Idle};
 use crate::text::printable;
 
 /// Stands for a value that is not known.
@@ -66,6 +66,22 @@ pub fn seconds(time: Option<Duration>) -> String {
     shown(time, |time| format!("{:.1}s", time.as_secs_f64()))
 }
 
+/// Such as `45s` or `3h12m`, after `>` where it may be longer.
+pub fn idle_time(idle: Idle) -> String {
+    let (sign, seconds) = match idle {
+        Idle::For(time) => ("", time.as_secs()),
+        Idle::AtLeast(time) => (">", time.as_secs()),
+        Idle::Untimed => (">", 0),
+    };
+    let (minutes, hours, days) = (seconds / 60, seconds / 3600, seconds / 86_400);
+    match (minutes, hours, days) {
+        (0, ..) => format!("{sign}{seconds}s"),
+        (_, 0, _) => format!("{sign}{minutes}m{:02}s", seconds % 60),
+        (.., 0) => format!("{sign}{hours}h{:02}m", minutes % 60),
+        _ => format!("{sign}{days}d{:02}h", hours % 24),
+    }
+}
+
 pub fn bytes(bytes: Option<u64>) -> String {
     shown(bytes, |bytes| match bytes as f64 / f64::from(1 << 20) {
         mebibytes if mebibytes < 1023.5 => format!("{mebibytes:.0}MiB"),
@@ -101,6 +117,13 @@ pub fn device_model(device: &Device) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_idle_time_has_its_two_largest_units() {
+        let shown =
+            [59, 61, 11_520, 183_600].map(|it| idle_time(Idle::For(Duration::from_secs(it))));
+        assert_eq!(shown, ["59s", "1m01s", "3h12m", "2d03h"]);
+    }
 
     #[test]
     fn wide_and_hostile_cells_keep_the_columns_straight() {

@@ -14,7 +14,7 @@ pub fn measure() -> Row {
     let node = steady::busy_node(PODS);
     let healthy = slowest(&node, "context");
     node.sim.apply(Change::fail_call("nvmlInit", Fault::Hang));
-    let hung = slowest(&node, "idle");
+    let hung = slowest(&node, "unknown");
     Row {
         measure: "`ps` with 100 busy pods",
         result: format!(
@@ -36,7 +36,7 @@ fn slowest(node: &Node, presence: &str) -> Duration {
         let table = String::from_utf8_lossy(&output.stdout);
         let rows = table
             .lines()
-            .filter(|row| row.contains(presence) && row.ends_with("allocated"));
+            .filter(|row| row.contains(presence) && row.contains(" allocated"));
         assert_eq!(rows.count(), PODS, "{table}");
         took
     };

@@ -41,15 +41,15 @@ pub fn a_driver_that_comes_late_is_found(cluster: &mut Cluster) -> Result<()> {
 pub fn the_driver_is_found_in_each_platforms_folder(cluster: &mut Cluster) -> Result<()> {
     // Only the driver knows a GPU's model. On a starved machine, `ps` can give up on the driver.
     let find_driver = || {
-        let rows = cluster.processes()?;
+        let listing = cluster.exec("ps --local -o json --wait 30s")?;
         ensure!(
-            rows.iter().any(|row| row["hw.model"].is_string()),
-            "no driver in {rows:?}"
+            listing.contains(r#""hw.model":""#),
+            "no driver in {listing}"
         );
         Ok(())
     };
     let try_folders = || {
-        let note = cluster.exec("ps --wait 30s 2>&1")?;
+        let note = cluster.exec("ps --local --wait 30s 2>&1")?;
         ensure!(
             note.contains("No driver answers"),
             "with no driver, ps says: {note}"

@@ -12,14 +12,15 @@ pub use report::{Format, ReportArgs};
 pub use sinks::{ExportArgs, OtlpArgs};
 pub use sources::{SourceArgs, TrackerChoice};
 pub use store::RecordArgs;
-pub use tools::{Output, PsArgs, StateFilter, TopArgs};
+pub use tools::{AgentArgs, Output, PsArgs, StateFilter, TopArgs};
 pub use variables::Variables;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::sources::duration_between;
 use crate::system::logging::LogLevel;
@@ -65,7 +66,10 @@ const PS_EXAMPLES: &str = "\
 Examples:
   gpuledger ps --gpu 0
   gpuledger ps --state unrequested,idle
-  gpuledger ps --namespace ml -o json";
+  gpuledger ps --namespace ml -o json
+  kubectl gpuledger ps --state free
+
+It exits with 1 if a GPU or an agent that it was asked about doesn't answer.";
 
 const TOP_KEYS: &str = "\
 Keys:
@@ -174,12 +178,35 @@ impl Cli {
     fn read(words: &[OsString], mut variables: Variables) -> Result<Cli, clap::Error> {
         let command = Cli::command();
         let ignored = variables.unknown(&command);
-        let mut cli = Cli::from_arg_matches(&reading::read(command, words, &mut variables)?)?;
+        let matches = reading::read(command, words, &mut variables)?;
+        let mut cli = Cli::from_arg_matches(&matches)?;
         (cli.variables, cli.ignored) = (variables, ignored);
         let is_plugin = (words.first()).is_some_and(|it| Path::new(it).ends_with(PLUGIN));
-        if let Command::Report(args) = &mut cli.command {
-            args.places.cluster |= is_plugin;
+        let is_local = || sources_outrank_agent(&matches, &cli.variables);
+        match &mut cli.command {
+            Command::Report(args) => args.places.cluster |= is_plugin,
+            Command::Ps(args) => {
+                args.cluster.cluster |= is_plugin && !args.agent.local;
+                args.agent.local |= is_local();
+            }
+            Command::Top(args) => args.agent.local |= is_local(),
+            _ => {}
         }
         Ok(cli)
     }
+}
+
+/// An agent answers by its own source flags. So `ps` and `top` ask none if one of theirs is set
+/// more firmly than the agent's address: as a flag against a variable, or at all against the default.
+fn sources_outrank_agent(matches: &ArgMatches, variables: &Variables) -> bool {
+    let firmness = |long: &str| {
+        let (matches, id) = (matches.subcommand()?.1, long.replace('-', "_"));
+        let is_off = matches!(matches.try_get_one(&id), Ok(Some(false)));
+        let source = matches.value_source(&id).filter(|_| !is_off);
+        let is_typed = variables.behind(&format!("--{long}")).is_none();
+        (source == Some(ValueSource::CommandLine)).then_some(is_typed)
+    };
+    let sources = SourceArgs::augment_args(clap::Command::default());
+    let mut longs = sources.get_arguments().filter_map(clap::Arg::get_long);
+    longs.any(|long| firmness(long) > firmness("listen"))
 }

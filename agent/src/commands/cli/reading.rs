@@ -214,6 +214,8 @@ mod tests {
             ("run", "--exempt", "namespace=\"a-b\"", "namespace=a-b"),
             ("run", "--exempt", "{Namespace = A*}", "namespace=a*"),
             ("run", "--exempt", "unit='dcgm'", "unit=dcgm.service"),
+            ("run", "--interval", "15S", "15s"),
+            ("run", "--linger", "5M", "5m"),
             ("run", "--listen", "\"LocalHost:1\"", "127.0.0.1:1"),
             ("run", "--state-dir", "\"/no/where\" ", "/no/where"),
             ("run", "--node-name", "gpu-1\r", "gpu-1"),

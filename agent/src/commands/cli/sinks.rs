@@ -46,7 +46,7 @@ pub struct ExportArgs {
     #[arg(long, env = "GPULEDGER_STDOUT", value_name = "FORMAT")]
     pub stdout: Option<Format>,
 
-    /// Serve /metrics, /records, /healthz and /readyz, at IP:PORT, or at :PORT on every IPv6 and IPv4 address
+    /// Serve /metrics, /records, /processes, /healthz and /readyz, at IP:PORT, or at :PORT on every IPv6 and IPv4 address
     #[arg(long, env = "GPULEDGER_LISTEN", value_name = "ADDR")]
     pub listen: Option<Listen>,
 

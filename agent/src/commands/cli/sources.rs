@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum};
 
 use crate::model::{Exemption, Text, TrackerMode};
@@ -38,7 +38,7 @@ pub struct SourceArgs {
     pub nvml_lib: Option<PathBuf>,
 
     /// Make the /dev/nvidia* nodes that a container lacks when the driver comes late
-    #[arg(long, env = "GPULEDGER_MAKE_DEVICE_NODES", value_parser = BoolishValueParser::new())]
+    #[arg(long, env = "GPULEDGER_MAKE_DEVICE_NODES")]
     pub make_device_nodes: bool,
 
     /// The kubelet's pod-resources socket [default: searched under --host-root]
@@ -86,7 +86,7 @@ pub struct SourceArgs {
     pub node_name: Option<String>,
 
     /// Ask the API server for this node's pods' workloads, annotations and claims, and for GPU Operator's pauses
-    #[arg(long, env = "GPULEDGER_KUBE_API", value_parser = BoolishValueParser::new())]
+    #[arg(long, env = "GPULEDGER_KUBE_API")]
     pub kube_api: bool,
 
     /// Pod labels to export; needs --kube-api
@@ -98,7 +98,7 @@ pub struct SourceArgs {
     pub namespace_labels: Vec<String>,
 
     /// Keep the driver open while GPU Operator has paused its clients
-    #[arg(long, env = "GPULEDGER_IGNORE_GPU_OPERATOR", value_parser = BoolishValueParser::new())]
+    #[arg(long, env = "GPULEDGER_IGNORE_GPU_OPERATOR")]
     pub ignore_gpu_operator: bool,
 
     /// Who may use GPUs without asking: namespace=GLOB or unit=GLOB; repeats
@@ -131,7 +131,7 @@ impl SourceArgs {
             node: node::Settings {
                 name: self.node(),
                 sample_interval: self.sample_interval,
-                by_process: false,
+                look_back: Duration::from_secs(1),
                 expects_kubelet: kubelet::Settings::from(self).is_expected(),
                 kube_api: self.kube_api,
                 exports_namespace_labels: !self.namespace_labels.is_empty(),
@@ -229,7 +229,7 @@ pub fn duration_between(
     least: Duration,
     most: Duration,
 ) -> impl Fn(&str) -> Result<Duration, String> + Clone {
-    move |text| {
+    let read = move |text: &str| {
         let duration = humantime::parse_duration(text)
             .map_err(|error| format!("{error}; write it like 500ms, 15s or 5m"))?;
         if (least..=most).contains(&duration) {
@@ -237,14 +237,15 @@ pub fn duration_between(
         }
         let [least, most] = [least, most].map(humantime::format_duration);
         Err(format!("it must be from {least} to {most}"))
-    }
+    };
+    // `5M` is five months where that is in bounds, and otherwise five minutes.
+    move |text| read(text).or_else(|_| read(&text.to_lowercase()))
 }
 
 fn label_key(key: &str) -> Result<String, String> {
-    let key = key.trim();
     let allowed = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
     if key.is_empty() || !key.chars().all(allowed) {
-        return Err("a label's key has only letters, digits and the signs - _ . /".to_owned());
+        return Err("a label's key has only letters, digits and the signs - _ . /; part several with commas".to_owned());
     }
     Ok(key.to_owned())
 }

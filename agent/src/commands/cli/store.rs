@@ -36,7 +36,7 @@ pub struct RecordArgs {
     #[arg(long, env = "GPULEDGER_STATE_LIMIT", value_name = "SIZE", default_value = "1GiB", value_parser = state_limit)]
     pub state_limit: u64,
 
-    /// Who may read /records on --listen
+    /// Who may read /records and /processes on --listen
     #[arg(
         long,
         env = "GPULEDGER_RECORDS_ACCESS",

@@ -6,6 +6,7 @@ use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum};
 
 use super::sources::{SourceArgs, duration_between};
+use crate::sinks::scrape::Listen;
 
 #[derive(Args, Debug)]
 pub struct PsArgs {
@@ -62,7 +63,38 @@ pub struct PsArgs {
     pub wait: Duration,
 
     #[command(flatten)]
+    pub cluster: ClusterArgs,
+    #[command(flatten)]
+    pub agent: AgentArgs,
+    #[command(flatten)]
     pub sources: SourceArgs,
+}
+
+#[derive(Args, Debug)]
+pub struct ClusterArgs {
+    /// Ask every agent of the kubeconfig's cluster, as `kubectl gpuledger ps` does
+    #[arg(long, env = "GPULEDGER_CLUSTER")]
+    pub cluster: bool,
+
+    /// The kubeconfig's context [default: the current one]
+    #[arg(long, env = "GPULEDGER_CONTEXT", value_name = "NAME")]
+    pub context: Option<String>,
+
+    /// Where the chart is installed [default: gpuledger, or else the one namespace with agents]
+    #[arg(long, env = "GPULEDGER_AGENT_NAMESPACE", value_name = "NAME")]
+    pub agent_namespace: Option<String>,
+}
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Agent")]
+pub struct AgentArgs {
+    /// Ask the agent that has this --listen [default: 127.0.0.1:9400, unless a source flag is set]
+    #[arg(long, env = "GPULEDGER_LISTEN", value_name = "ADDR")]
+    pub listen: Option<Listen>,
+
+    /// Ask no agent, and read the node directly
+    #[arg(long, env = "GPULEDGER_LOCAL")]
+    pub local: bool,
 }
 
 /// Refuses a name that no namespace can have, as an empty answer would read as "it has no GPU".
@@ -87,10 +119,12 @@ pub enum StateFilter {
     Unrequested,
     Exempt,
     Unknown,
-    /// Allocations without a process
+    /// Owners that hold an allocation or memory, and do no work
     Idle,
     /// Processes that only hold a device open
     Open,
+    /// Devices that nobody holds or uses
+    Free,
 }
 
 #[derive(Args, Debug)]
@@ -105,6 +139,8 @@ pub struct TopArgs {
     #[arg(value_parser = duration_between(Duration::from_millis(200), Duration::from_secs(60)))]
     pub refresh: Duration,
 
+    #[command(flatten)]
+    pub agent: AgentArgs,
     #[command(flatten)]
     pub sources: SourceArgs,
 }

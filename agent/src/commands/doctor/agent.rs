@@ -2,8 +2,10 @@
 
 use anyhow::{Context, Result, ensure};
 
+use super::modes::warn_of_tracepoint;
 use super::verdicts::{Check, PATIENCE, Report, line, patiently};
-use crate::commands::asking;
+use crate::commands::{asking, glance};
+use crate::model::TrackerMode;
 use crate::report::read::http::whole;
 use crate::sinks::scrape::{Listen, ROUTES};
 
@@ -14,10 +16,24 @@ pub async fn check_agent(report: &mut Report, address: Option<Listen>) -> Result
         lost: "every scrape, and while no agent runs, all use.",
         mend: "start the agent, read its log, and see that it has this --listen. Before the first start, leave --listen out here.",
     };
-    match address {
-        Some(address) => report.add(check, probe(address).await),
-        None => line("off", check.name, "--listen would ask the one that runs"),
+    let Some(address) = address else {
+        return line("off", check.name, "--listen would ask the one that runs");
+    };
+    let outcome = probe(address).await;
+    let is_ready = outcome.is_ok();
+    report.add(check, outcome)?;
+    // It may have less privilege than this program, and so another mode.
+    if is_ready
+        && let Ok(listing) = glance::ask(address, PATIENCE).await
+        && *listing.tracker == *TrackerMode::Tracepoint.name()
+    {
+        warn_of_tracepoint(
+            report,
+            "agent's tracker",
+            "the agent runs in tracepoint mode",
+        )?;
     }
+    Ok(())
 }
 
 /// It leaves `/metrics` alone: a scrape would take the leading zeros that are meant for Prometheus.

@@ -1,28 +1,78 @@
 //! `gpuledger ps`: who has each GPU now.
 
-mod output;
+mod json;
+mod rows;
+mod table;
 
 use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use self::output::{document, table};
-use super::glance;
+use super::glance::{self, Found};
 use super::output::print;
 use super::usage::WrongUsage;
-use crate::commands::cli::TrackerChoice;
-use crate::commands::cli::{Output, PsArgs, StateFilter};
-use crate::model::{AllocationState, Device, Presence, ProcessRow, Source};
-use crate::text::columns::device_name;
+use crate::commands::cli::{Output, PsArgs, TrackerChoice};
+use crate::model::{Condition, Listing};
+use crate::report::read::cluster;
+use crate::sinks::scrape::PROCESSES;
 use crate::text::printable;
 
 /// What may pass after `--wait`, to show allocations without the driver.
 const LAST_CHANCE: Duration = Duration::from_millis(150);
+/// The least time that an agent gets to answer through a port-forward.
+const CLUSTER_PATIENCE: Duration = Duration::from_secs(10);
 
 pub async fn ps(mut args: PsArgs) -> Result<ExitCode> {
+    let (listings, missing, is_whole) = if args.cluster.cluster {
+        list_cluster(&args).await?
+    } else if args.cluster.context.is_some() || args.cluster.agent_namespace.is_some() {
+        return Err(WrongUsage(anyhow!("--context and --agent-namespace need --cluster")).into());
+    } else {
+        let mut listing = list_node(&mut args).await?;
+        let missing = std::mem::take(&mut listing.missing);
+        (vec![listing], missing, true)
+    };
+    for line in &missing {
+        let _ = writeln!(std::io::stderr(), "note: {}", printable(line));
+    }
+    rows::check_gpus(&listings, &args.gpu)?;
+    let rows = rows::select(&listings, &args);
+    print(&match args.output {
+        Output::Json => json::document(&listings, &rows, &missing, &args),
+        format => table::table(&rows, format == Output::Wide, args.cluster.cluster),
+    })?;
+    let mut devices = listings.iter().flat_map(|listing| &listing.devices);
+    let has_silent = devices
+        .any(|it| it.condition == Condition::Silent && rows::is_chosen(&it.device, &args.gpu));
+    Ok(ExitCode::from(u8::from(has_silent || !is_whole)))
+}
+
+async fn list_node(args: &mut PsArgs) -> Result<Listing> {
+    let deadline = Instant::now() + args.wait;
+    let mut listing = match glance::find_agent(&args.agent, args.wait).await {
+        Found::Agent(address, mut listing) => {
+            while !listing.is_warm
+                && let Ok(Ok(next)) = timeout_at(deadline, glance::ask(address, args.wait)).await
+            {
+                listing = next;
+            }
+            listing
+        }
+        Found::Nobody(sentence) => {
+            let mut listing = read_node(args).await?;
+            listing.missing.extend(sentence);
+            listing
+        }
+    };
+    let advice = (!listing.is_warm).then(|| "A longer --wait may show more.".to_owned());
+    listing.missing.extend(advice);
+    Ok(listing)
+}
+
+async fn read_node(args: &mut PsArgs) -> Result<Listing> {
     let deadline = Instant::now() + args.wait;
     // Probes tell only of what happens later, and loading them takes time and memory.
     if args.sources.tracker == TrackerChoice::Auto {
@@ -35,92 +85,44 @@ pub async fn ps(mut args: PsArgs) -> Result<ExitCode> {
         && timeout_at(deadline, engine.step()).await.is_ok()
     {}
 
-    let is_cut_short = !engine.is_warm();
-    if is_cut_short {
+    let is_warm = engine.is_warm();
+    if !is_warm {
         let _ = timeout(LAST_CHANCE, engine.stop_waiting_for_driver()).await;
     }
-
-    let mut rows = engine.processes();
-    let snapshot = engine.snapshot();
-    let mut missing = glance::missing(&engine, &snapshot);
-    if is_cut_short {
-        missing.push("A longer --wait may show more.".to_owned());
-    }
-    for line in &missing {
-        let _ = writeln!(std::io::stderr(), "note: {}", printable(line));
-    }
-    // An empty answer for a mistyped GPU would read as "nobody has it".
-    let known = |gpu: &&String| {
-        snapshot
-            .devices
-            .iter()
-            .any(|row| is_named(&row.device, gpu))
-    };
-    if let Some(gpu) = args.gpu.iter().find(|gpu| !known(gpu)) {
-        let has_driver = snapshot.agent.sources.contains(&(Source::Nvml, true));
-        ensure!(
-            has_driver || !is_cut_short,
-            "can't tell which device --gpu {gpu} is, as the driver has not answered; raise --wait"
-        );
-        let names: Vec<_> = snapshot
-            .devices
-            .iter()
-            .map(|row| device_name(&row.device))
-            .collect();
-        return Err(WrongUsage(anyhow!(
-            "--gpu {gpu} is none of this node's devices: [{}]",
-            names.join(", ")
-        ))
-        .into());
-    }
-    rows.retain(|row| is_wanted(row, &args));
-    let place = snapshot.device_order();
-    rows.sort_by_cached_key(|row| {
-        (
-            place(row.device.as_ref().map(|device| &device.id)),
-            row.presence,
-            row.owner.clone(),
-            row.pid,
-        )
-    });
-    print(&match args.output {
-        Output::Table => table(&rows, false),
-        Output::Wide => table(&rows, true),
-        Output::Json => document(&rows, &snapshot, &missing),
-    })?;
-    Ok(ExitCode::SUCCESS)
+    Ok(Listing {
+        is_warm,
+        ..engine.listing()
+    })
 }
 
-fn is_named(device: &Device, name: &str) -> bool {
-    // A number is an index, though a vGPU's ID or a PCI address may start with the same digits.
-    match name.parse::<u8>() {
-        Ok(index) => device.index == Some(index.into()),
-        Err(_) => {
-            device_name(device) == name
-                || std::iter::once(&device.id)
-                    .chain(&device.parent)
-                    .any(|id| id.0.to_lowercase().starts_with(&name.to_lowercase()))
+/// The nodes' listings by name, what they lack, and whether every agent has answered.
+async fn list_cluster(args: &PsArgs) -> Result<(Vec<Listing>, Vec<String>, bool)> {
+    let settings = cluster::Settings {
+        context: args.cluster.context.clone(),
+        namespace: args.cluster.agent_namespace.clone(),
+    };
+    let mut replies =
+        cluster::ask_all(&settings, PROCESSES, args.wait.max(CLUSTER_PATIENCE)).await?;
+    replies.sort_by(|a, b| a.0.cmp(&b.0));
+    let (mut listings, mut missing, mut is_whole) = (Vec::new(), Vec::new(), true);
+    for (node, reply) in replies {
+        match reply.and_then(|reply| glance::parse(&reply)) {
+            Ok(listing) => {
+                // A node without GPUs lacks a driver, and that is no news.
+                let sentences = listing.missing.iter();
+                let sentences =
+                    sentences.filter(|_| listing.has_driver || !listing.devices.is_empty());
+                missing.extend(sentences.map(|sentence| format!("{node}: {sentence}")));
+                listings.push(Listing {
+                    node: node.into(),
+                    ..listing
+                });
+            }
+            Err(error) => {
+                missing.push(format!("{node} is left out: {error:#}"));
+                is_whole = false;
+            }
         }
     }
-}
-
-fn is_wanted(row: &ProcessRow, args: &PsArgs) -> bool {
-    fn any<T>(choices: &[T], test: impl FnMut(&T) -> bool) -> bool {
-        choices.is_empty() || choices.iter().any(test)
-    }
-    let pod = row.owner.pod().and_then(|pod| pod.name.as_ref());
-    any(&args.gpu, |gpu| {
-        row.device
-            .as_ref()
-            .is_some_and(|device| is_named(device, gpu))
-    }) && any(&args.namespace, |namespace| {
-        pod.is_some_and(|pod| *pod.namespace == **namespace)
-    }) && any(&args.state, |state| match state {
-        StateFilter::Allocated => row.state == AllocationState::Allocated,
-        StateFilter::Unrequested => row.state == AllocationState::Unrequested,
-        StateFilter::Exempt => row.state == AllocationState::Exempt,
-        StateFilter::Unknown => row.state == AllocationState::Unknown,
-        StateFilter::Idle => row.presence == Presence::Idle,
-        StateFilter::Open => row.presence == Presence::Open,
-    })
+    Ok((listings, missing, is_whole))
 }

@@ -7,7 +7,7 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Row, Table, TableState};
 
 use super::board::{Board, Entry, Highlight};
-use crate::model::{DeviceKind, DeviceRow, Owner, Status};
+use crate::model::{Condition, DeviceKind, ListedDevice, OWNER_KIND, Owner, label};
 use crate::text::columns::{bytes, device_model, device_name, percent, shown};
 use crate::text::printable;
 
@@ -38,8 +38,11 @@ impl Palette {
             Color::LightMagenta,
         ];
         let letter = char::from(b'a' + (entry.mark % 26) as u8);
+        let kind = label(&entry.owner.labels, OWNER_KIND);
         match entry.highlight() {
-            _ if *entry.owner == Owner::Unattributed => ('?', self.color(Color::Gray)),
+            _ if kind.is_some_and(|kind| **kind == *Owner::Unattributed.kind()) => {
+                ('?', self.color(Color::Gray))
+            }
             Highlight::Unrequested => (letter.to_ascii_uppercase(), self.color(Color::LightRed)),
             Highlight::Idle => (letter, self.color(Color::Yellow)),
             _ => (letter, self.color(COLORS[entry.mark % COLORS.len()])),
@@ -48,10 +51,7 @@ impl Palette {
 }
 
 pub fn draw(frame: &mut Frame, area: Rect, board: &Board, palette: Palette) {
-    let devices = board
-        .snapshot
-        .as_ref()
-        .map_or(&[][..], |snapshot| &snapshot.devices);
+    let devices = &board.devices;
     let name_width = name_width(board);
     let model_width = (area.width * 3 / 16).min(24);
     let spare = area
@@ -66,14 +66,14 @@ pub fn draw(frame: &mut Frame, area: Rect, board: &Board, palette: Palette) {
             .collect();
         owners.sort_by_key(|entry| entry.mark);
         let of_memory = |used: Option<u64>| {
-            Some(used? as f64 / row.memory_limit.filter(|&limit| limit > 0)? as f64)
+            Some(used? as f64 / row.device.memory_total.filter(|&limit| limit > 0)? as f64)
         };
         let time = owners
             .iter()
-            .map(|&entry| (palette.mark(entry), entry.utilization));
+            .map(|&entry| (palette.mark(entry), entry.utilization()));
         let memory = owners
             .iter()
-            .map(|&entry| (palette.mark(entry), of_memory(entry.memory)));
+            .map(|&entry| (palette.mark(entry), of_memory(entry.owner.memory_used)));
         Row::new([
             Line::from(printable(&device_name(&row.device)).into_owned()),
             Line::from(
@@ -88,10 +88,7 @@ pub fn draw(frame: &mut Frame, area: Rect, board: &Board, palette: Palette) {
                 .map(|total| bar(memory, total, memory_width, palette))
                 .unwrap_or_default(),
             Line::from(bytes(row.memory_used)).right_aligned(),
-            Line::from(shown(row.sensors.power_watts, |watts| {
-                format!("{watts:.0}W")
-            }))
-            .right_aligned(),
+            Line::from(shown(row.power_watts, |watts| format!("{watts:.0}W"))).right_aligned(),
         ])
     });
     let widths =
@@ -110,7 +107,7 @@ pub fn draw(frame: &mut Frame, area: Rect, board: &Board, palette: Palette) {
 
 /// The width of the column of devices' names.
 pub fn name_width(board: &Board) -> u16 {
-    let devices = board.snapshot.iter().flat_map(|snapshot| &snapshot.devices);
+    let devices = board.devices.iter();
     devices
         .map(|row| device_name(&row.device).len())
         .max()
@@ -119,10 +116,10 @@ pub fn name_width(board: &Board) -> u16 {
 }
 
 /// Why a device has no bar.
-fn excuse(row: &DeviceRow, palette: Palette) -> Line<'static> {
+fn excuse(row: &ListedDevice, palette: Palette) -> Line<'static> {
     match row.device.kind {
-        _ if row.status == Some(Status::Failed) => {
-            Line::styled("FAILED", palette.color(Color::LightRed).bold())
+        _ if row.condition == Condition::Silent => {
+            Line::styled("NO ANSWER", palette.color(Color::LightRed).bold())
         }
         DeviceKind::Divided => Line::styled("divided", Style::new().dim()),
         DeviceKind::Passthrough => Line::styled("passed through", Style::new().dim()),

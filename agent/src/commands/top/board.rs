@@ -1,37 +1,33 @@
 //! What `top` shows, and what the user has chosen. Nothing here draws.
 
 use std::cmp::Ordering;
-use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::sync::Arc;
+use std::collections::{HashMap, VecDeque};
 
-use crate::model::{AllocationState, Device, DeviceId, Owner, Presence, ProcessRow, Snapshot};
+use crate::model::{
+    AllocationState, DeviceId, GpuEngine, Label, ListedDevice, ListedLine, ListedOwner, Listing,
+    Presence, Text,
+};
+use crate::text::owner_name_in;
 
 /// Pictures kept for the graphs: more than half of a very wide terminal.
 const HISTORY: usize = 300;
-/// An allocation is idle after so many pictures without work, so that a pause doesn't flicker.
-const IDLE_AFTER: usize = 5;
+/// The video columns stay for so many pictures after such work, so that a pause doesn't flicker.
+const VIDEO_STAYS: usize = 5;
 
 /// Utilization at each picture, the newest first.
 pub type History = VecDeque<Option<f64>>;
 
-type Key = (Option<DeviceId>, Arc<Owner>);
+type Key = (Option<DeviceId>, Vec<Label>);
 
 /// One owner on one device.
 #[derive(Debug)]
 pub struct Entry {
-    pub device: Option<Arc<Device>>,
-    pub owner: Arc<Owner>,
+    pub owner: ListedOwner,
+    pub name: String,
     /// Tells its part of the device's bars from the others. It keeps it for as long as it is shown.
     pub mark: usize,
-    pub state: Option<AllocationState>,
-    pub share: Option<f64>,
-    pub utilization: Option<f64>,
-    pub encoder: Option<f64>,
-    pub decoder: Option<f64>,
     /// How many pictures ago it last worked on a video engine.
     since_video: Option<usize>,
-    pub memory: Option<u64>,
-    pub processes: Vec<ProcessRow>,
     pub history: History,
     pub opened: bool,
 }
@@ -46,50 +42,47 @@ pub enum Highlight {
 }
 
 impl Entry {
-    fn new(device: Option<Arc<Device>>, owner: Arc<Owner>) -> Entry {
+    fn new(owner: ListedOwner) -> Entry {
+        let has_video = (GpuEngine::VIDEO.iter()).any(|it| owner.utilization[*it] > Some(0.0));
         Entry {
-            device,
+            name: owner_name_in(&owner.labels),
             owner,
             mark: 0,
-            state: None,
-            share: None,
-            utilization: None,
-            encoder: None,
-            decoder: None,
-            since_video: None,
-            memory: None,
-            processes: Vec::new(),
+            since_video: has_video.then_some(0),
             history: History::new(),
             opened: false,
         }
     }
 
     pub fn device_id(&self) -> Option<&DeviceId> {
-        self.device.as_ref().map(|device| &device.id)
+        self.owner.device_id()
     }
 
     fn key(&self) -> Key {
-        (self.device_id().cloned(), self.owner.clone())
+        (self.device_id().cloned(), self.owner.labels.clone())
+    }
+
+    pub fn utilization(&self) -> Option<f64> {
+        self.owner.utilization[GpuEngine::Sm]
+    }
+
+    pub fn processes(&self) -> impl Iterator<Item = &ListedLine> {
+        let lines = self.owner.lines.iter();
+        lines.filter(|line| line.pid.is_some() || line.presence == Presence::Context)
     }
 
     /// Whether it has lately worked on a video engine.
     pub fn has_video(&self) -> bool {
         self.since_video
-            .is_some_and(|pictures| pictures < IDLE_AFTER)
+            .is_some_and(|pictures| pictures < VIDEO_STAYS)
     }
 
     pub fn highlight(&self) -> Highlight {
-        let mut recent = self.history.iter().take(IDLE_AFTER).flatten().peekable();
-        let at_rest =
-            !self.has_video() && recent.peek().is_some() && recent.all(|&busy| busy == 0.0);
-        let only_open = !self.processes.is_empty()
-            && self
-                .processes
-                .iter()
-                .all(|process| process.presence == Presence::Open);
-        match self.state {
+        let only_open = self.processes().next().is_some()
+            && self.processes().all(|it| it.presence == Presence::Open);
+        match self.owner.state {
             Some(AllocationState::Unrequested) => Highlight::Unrequested,
-            _ if at_rest && self.share.is_some_and(|share| share > 0.0) => Highlight::Idle,
+            _ if self.owner.idle.is_some() => Highlight::Idle,
             Some(AllocationState::Unknown) | None if only_open => Highlight::OnlyOpen,
             state => Highlight::Plain(state),
         }
@@ -120,7 +113,8 @@ impl Sort {
 
 #[derive(Debug, Default)]
 pub struct Board {
-    pub snapshot: Option<Snapshot>,
+    pub node: Text,
+    pub devices: Vec<ListedDevice>,
     pub missing: Vec<String>,
     pub histories: HashMap<DeviceId, History>,
     /// In the table's order.
@@ -134,7 +128,7 @@ pub struct Board {
 }
 
 impl Board {
-    pub fn update(&mut self, snapshot: Snapshot, processes: Vec<ProcessRow>, missing: Vec<String>) {
+    pub fn update(&mut self, listing: Listing) {
         let selected = self.entries.get(self.selected).map(Entry::key);
         let mut earlier: HashMap<_, _> = self
             .entries
@@ -143,7 +137,8 @@ impl Board {
             .collect();
         let mut marks = HashMap::<_, Vec<usize>>::new();
         let mut newcomers = Vec::new();
-        for (key, mut entry) in entries(&snapshot, processes) {
+        for mut entry in listing.owners.into_iter().map(Entry::new) {
+            let (key, utilization) = (entry.key(), entry.utilization());
             if let Some(before) = earlier.remove(&key) {
                 (entry.mark, entry.history, entry.opened) =
                     (before.mark, before.history, before.opened);
@@ -152,7 +147,7 @@ impl Board {
             } else {
                 newcomers.push(self.entries.len());
             }
-            remember(&mut entry.history, entry.utilization);
+            remember(&mut entry.history, utilization);
             self.entries.push(entry);
         }
         for place in newcomers {
@@ -163,15 +158,14 @@ impl Board {
                 .unwrap_or(taken.len());
             taken.push(entry.mark);
         }
-        self.histories = (snapshot.devices.iter())
+        self.histories = (listing.devices.iter())
             .map(|row| {
                 let mut history = self.histories.remove(&row.device.id).unwrap_or_default();
                 remember(&mut history, row.utilization);
                 (row.device.id.clone(), history)
             })
             .collect();
-        self.snapshot = Some(snapshot);
-        self.missing = missing;
+        (self.node, self.devices, self.missing) = (listing.node, listing.devices, listing.missing);
         self.arrange(selected);
     }
 
@@ -201,18 +195,24 @@ impl Board {
     }
 
     fn arrange(&mut self, selected: Option<Key>) {
-        let order = self.snapshot.as_ref().map(Snapshot::device_order);
-        let place = |entry: &Entry| order.as_ref().map(|order| order(entry.device_id()));
+        let ids = self.devices.iter().map(|listed| Some(&listed.device.id));
+        let places: HashMap<_, _> = ids.zip(0..).collect();
+        let place = |entry: &Entry| {
+            places
+                .get(&entry.device_id())
+                .copied()
+                .unwrap_or(usize::MAX)
+        };
         let largest_first =
             |a: Option<f64>, b: Option<f64>| b.unwrap_or(-1.0).total_cmp(&a.unwrap_or(-1.0));
         self.entries.sort_by(|a, b| {
             let order = match self.sort {
                 Sort::Gpu => Ordering::Equal,
-                Sort::Owner => a.owner.cmp(&b.owner),
+                Sort::Owner => a.name.cmp(&b.name),
                 Sort::State => a.highlight().cmp(&b.highlight()),
-                Sort::Share => largest_first(a.share, b.share),
-                Sort::Util => largest_first(a.utilization, b.utilization),
-                Sort::Memory => b.memory.cmp(&a.memory),
+                Sort::Share => largest_first(a.owner.share, b.owner.share),
+                Sort::Util => largest_first(a.utilization(), b.utilization()),
+                Sort::Memory => b.owner.memory_used.cmp(&a.owner.memory_used),
             };
             let order = order.then_with(|| (place(a), a.mark).cmp(&(place(b), b.mark)));
             if self.reversed {
@@ -226,46 +226,6 @@ impl Board {
         self.selected = kept.unwrap_or(self.selected);
         self.select(0);
     }
-}
-
-fn entries(snapshot: &Snapshot, processes: Vec<ProcessRow>) -> BTreeMap<Key, Entry> {
-    let mut entries = BTreeMap::new();
-    for account in snapshot
-        .accounts
-        .iter()
-        .filter(|account| account.ended.is_none())
-    {
-        let (encoder, decoder) = (account.encoder.utilization, account.decoder.utilization);
-        let has_video = encoder > Some(0.0) || decoder > Some(0.0);
-        let in_use = has_video || account.utilization > Some(0.0) || account.memory_used > Some(0);
-        if *account.owner == Owner::Idle || (*account.owner == Owner::Unattributed && !in_use) {
-            continue;
-        }
-        let entry = Entry {
-            state: account.info.as_ref().map(|info| info.state),
-            share: account.allocation,
-            utilization: account.utilization,
-            encoder,
-            decoder,
-            since_video: has_video.then_some(0),
-            memory: account.memory_used,
-            ..Entry::new(Some(account.device.clone()), account.owner.clone())
-        };
-        entries.insert(entry.key(), entry);
-    }
-    // A process that only holds a device open has no account.
-    for process in processes
-        .into_iter()
-        .filter(|process| process.presence != Presence::Idle)
-    {
-        let entry = Entry::new(process.device.clone(), process.owner.clone());
-        entries
-            .entry(entry.key())
-            .or_insert(entry)
-            .processes
-            .push(process);
-    }
-    entries
 }
 
 fn remember(history: &mut History, utilization: Option<f64>) {

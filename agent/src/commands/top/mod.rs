@@ -2,10 +2,12 @@
 
 mod bars;
 mod board;
+mod feed;
 mod screen;
 mod table;
 
 use std::io::{self, IsTerminal};
+use std::pin::pin;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
@@ -13,13 +15,11 @@ use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
-use tokio::time::{MissedTickBehavior, interval};
 
 use self::bars::Palette;
 use self::board::Board;
-use super::glance;
+use self::feed::Feed;
 use crate::commands::cli::TopArgs;
-use crate::engine::Engine;
 
 /// Gives the terminal back when it is dropped. ratatui's own hook does so on a panic.
 struct Screen(DefaultTerminal);
@@ -46,9 +46,7 @@ pub async fn top(mut args: TopArgs) -> Result<ExitCode> {
     .map(signal)
     .into_iter()
     .collect::<io::Result<Vec<_>>>()?;
-    // Each picture needs a sample of its own.
-    args.sources.sample_interval = args.sources.sample_interval.min(args.refresh / 2);
-    let mut engine = glance::start(&args.sources, args.refresh)?;
+    let feed = Feed::open(&mut args).await?;
     let palette = Palette {
         colored: std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
     };
@@ -57,29 +55,21 @@ pub async fn top(mut args: TopArgs) -> Result<ExitCode> {
     let mut screen = Screen(terminal.context("can't take over the terminal")?);
     let mut input = read_input()?;
     let mut board = Board::default();
-    let mut refresh = interval(args.refresh);
-    refresh.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut warm = false;
+    let (sender, mut listings) = mpsc::channel(1);
+    let mut feeding = pin!(feed.run(args.refresh, sender));
     loop {
         let signals = futures_util::future::select_all(
             signals.iter_mut().map(|signal| Box::pin(signal.recv())),
         );
         tokio::select! {
             _ = signals => break,
-            _ = refresh.tick() => update(&mut board, &mut engine),
+            () = &mut feeding => break,
+            Some(listing) = listings.recv() => board.update(listing),
             event = input.recv() => match event {
                 Some(Event::Key(key)) if !obey(&mut board, key) => break,
                 Some(_) => {}
                 None => break,
             },
-            () = engine.step() => {
-                if warm || !engine.is_warm() {
-                    continue;
-                }
-                warm = true;
-                refresh.reset();
-                update(&mut board, &mut engine);
-            }
         }
         screen
             .0
@@ -87,15 +77,6 @@ pub async fn top(mut args: TopArgs) -> Result<ExitCode> {
             .context("can't draw on the terminal")?;
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn update(board: &mut Board, engine: &mut Engine) {
-    engine.take_events();
-    engine.take_records();
-    let processes = engine.processes();
-    let snapshot = engine.snapshot();
-    let missing = glance::missing(engine, &snapshot);
-    board.update(snapshot, processes, missing);
 }
 
 /// Keys and resizes. The channel closes when the terminal is gone.

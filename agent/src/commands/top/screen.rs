@@ -9,17 +9,15 @@ use ratatui::widgets::{Block, Paragraph, RenderDirection, Sparkline};
 use super::bars::{self, Palette};
 use super::board::{Board, Highlight, History};
 use super::table;
+use crate::model::Condition;
 use crate::text::columns::device_name;
-use crate::text::{owner_name, printable};
+use crate::text::printable;
 
 const KEYS: &str = "↑↓ select   Enter processes   s sort   r reverse   q quit";
 
 pub fn draw(frame: &mut Frame, board: &mut Board, palette: Palette) {
     let height = frame.area().height;
-    let devices = board
-        .snapshot
-        .as_ref()
-        .map_or(0, |snapshot| snapshot.devices.len());
+    let devices = board.devices.len();
     let device_lines = devices.min(usize::from(height / 3).max(1)) as u16;
     let graph_lines = if height < 20 {
         0
@@ -55,13 +53,9 @@ pub fn draw(frame: &mut Frame, board: &mut Board, palette: Palette) {
 }
 
 fn heading(board: &Board, out_of_view: usize, palette: Palette) -> Line<'static> {
-    let node = board
-        .snapshot
-        .as_ref()
-        .map_or("", |snapshot| &snapshot.node);
     let mut spans = vec![
         Span::styled("gpuledger", Style::new().bold()),
-        Span::raw(format!("  {}", printable(node))),
+        Span::raw(format!("  {}", printable(&board.node))),
     ];
     for (highlight, word, color) in [
         (Highlight::Unrequested, "unrequested", Color::LightRed),
@@ -79,6 +73,10 @@ fn heading(board: &Board, out_of_view: usize, palette: Palette) -> Line<'static>
             ));
         }
     }
+    let free = (board.devices.iter()).filter(|it| it.condition == Condition::Free);
+    if let count @ 1.. = free.count() {
+        spans.push(Span::raw(format!("  {count} free")));
+    }
     if out_of_view > 0 {
         spans.push(Span::styled(
             format!("  {out_of_view} more devices"),
@@ -92,12 +90,9 @@ fn heading(board: &Board, out_of_view: usize, palette: Palette) -> Line<'static>
 fn draw_graphs(frame: &mut Frame, area: Rect, board: &Board, palette: Palette) {
     let [left, right] = area.layout(&Layout::horizontal([Constraint::Fill(1); 2]));
     let entry = board.entries.get(board.selected);
-    let first = board
-        .snapshot
-        .as_ref()
-        .and_then(|snapshot| snapshot.devices.first());
+    let first = board.devices.first();
     if let Some(device) = entry
-        .and_then(|entry| entry.device.as_ref())
+        .and_then(|entry| entry.owner.device.as_ref())
         .or(first.map(|row| &row.device))
         && let Some(history) = board.histories.get(&device.id)
     {
@@ -106,11 +101,7 @@ fn draw_graphs(frame: &mut Frame, area: Rect, board: &Board, palette: Palette) {
     }
     if let Some(entry) = entry {
         frame.render_widget(
-            graph(
-                &owner_name(&entry.owner),
-                &entry.history,
-                palette.mark(entry).1,
-            ),
+            graph(&entry.name, &entry.history, palette.mark(entry).1),
             right,
         );
     }
@@ -139,6 +130,7 @@ mod tests {
     use ratatui::backend::TestBackend;
 
     use super::*;
+    use crate::model::{ByEngine, ListedDevice, ListedOwner, Listing, owner_labels};
     use crate::sinks::examples;
 
     fn picture(board: &mut Board, width: u16, height: u16) -> String {
@@ -156,9 +148,31 @@ mod tests {
         lines.collect()
     }
 
+    /// One GPU, 87.5% busy, with this pod at 25% and `train` at 50%.
+    fn listing(other: &str) -> Listing {
+        let device = examples::snapshot().devices[0].device.clone();
+        let owner = |(name, busy)| ListedOwner {
+            device: Some(device.clone()),
+            labels: owner_labels(&examples::pod(name)),
+            utilization: ByEngine::sm(Some(busy)),
+            ..ListedOwner::default()
+        };
+        Listing {
+            owners: [(other, 0.25), ("train", 0.5)].map(owner).into(),
+            devices: vec![ListedDevice {
+                device,
+                condition: Condition::Taken,
+                utilization: Some(0.875),
+                memory_used: None,
+                power_watts: None,
+            }],
+            ..Listing::default()
+        }
+    }
+
     fn board() -> Board {
         let mut board = Board::default();
-        board.update(examples::snapshot(), Vec::new(), Vec::new());
+        board.update(listing("serve"));
         board
     }
 
@@ -176,15 +190,13 @@ mod tests {
     fn an_owner_keeps_its_letter_and_its_selection_when_others_come_and_go() {
         let mut board = board();
         board.select(1);
-        let mut snapshot = examples::snapshot();
-        snapshot.accounts[1].owner = examples::pod("zebra");
-        board.update(snapshot, Vec::new(), Vec::new());
+        board.update(listing("zebra"));
         let picture = picture(&mut board, 80, 24);
         assert!(
             picture.contains("a   ml/zebra") && picture.contains("b   ml/train"),
             "{picture}"
         );
-        assert_eq!(board.entries[board.selected].owner, examples::pod("train"));
+        assert_eq!(board.entries[board.selected].name, "ml/train/main");
     }
 
     #[test]

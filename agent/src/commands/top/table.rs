@@ -8,9 +8,9 @@ use ratatui::widgets::{Row, Table, TableState};
 
 use super::bars::{Palette, name_width};
 use super::board::{Board, Entry, Highlight, Sort};
-use crate::model::{Presence, ProcessRow};
-use crate::text::columns::{bytes, device_name, percent, share, shown};
-use crate::text::{owner_name, printable};
+use crate::model::{ListedLine, Presence};
+use crate::text::columns::{bytes, device_name, idle_time, percent, share, shown};
+use crate::text::printable;
 
 pub fn draw(frame: &mut Frame, area: Rect, board: &mut Board, palette: Palette) {
     let (mut rows, mut first, mut last) = (Vec::new(), 0, 0);
@@ -18,7 +18,7 @@ pub fn draw(frame: &mut Frame, area: Rect, board: &mut Board, palette: Palette) 
         let start = rows.len();
         rows.push(owner_row(entry, palette));
         if entry.opened {
-            rows.extend(entry.processes.iter().map(process_row));
+            rows.extend(entry.processes().map(process_row));
         }
         if place == board.selected {
             (first, last) = (start, rows.len() - 1);
@@ -77,35 +77,37 @@ fn owner_row(entry: &Entry, palette: Palette) -> Row<'static> {
             "UNREQUESTED".to_owned(),
             palette.color(Color::LightRed).bold(),
         ),
-        Highlight::Idle => ("IDLE".to_owned(), palette.color(Color::Yellow).bold()),
+        Highlight::Idle => (
+            format!("IDLE {}", shown(entry.owner.idle, idle_time)),
+            palette.color(Color::Yellow).bold(),
+        ),
         Highlight::OnlyOpen => ("only open".to_owned(), Style::new()),
         Highlight::Plain(state) => (shown(state, |state| state.name().to_owned()), Style::new()),
     };
-    let handle = match (entry.processes.is_empty(), entry.opened) {
+    let [busy, encoder, decoder] = entry.owner.utilization.0;
+    let handle = match (entry.processes().next().is_none(), entry.opened) {
         (true, _) => ' ',
         (false, true) => '▾',
         (false, false) => '▸',
     };
     Row::new([
-        Line::from(printable(&shown(entry.device.as_deref(), device_name)).into_owned()),
+        Line::from(printable(&shown(entry.owner.device.as_deref(), device_name)).into_owned()),
         Line::from(vec![
             Span::styled(letter.to_string(), color.bold()),
-            Span::raw(format!(
-                " {handle} {}",
-                printable(&owner_name(&entry.owner))
-            )),
+            Span::raw(format!(" {handle} {}", printable(&entry.name))),
         ]),
         Line::from(state),
-        Line::from(share(entry.share)).right_aligned(),
-        Line::from(percent(entry.utilization)).right_aligned(),
-        Line::from(bytes(entry.memory)).right_aligned(),
-        Line::from(percent(entry.encoder)).right_aligned(),
-        Line::from(percent(entry.decoder)).right_aligned(),
+        Line::from(share(entry.owner.share)).right_aligned(),
+        Line::from(percent(busy)).right_aligned(),
+        Line::from(bytes(entry.owner.memory_used)).right_aligned(),
+        Line::from(percent(encoder)).right_aligned(),
+        Line::from(percent(decoder)).right_aligned(),
     ])
     .style(style)
 }
 
-fn process_row(process: &ProcessRow) -> Row<'static> {
+fn process_row(process: &ListedLine) -> Row<'static> {
+    let [busy, encoder, decoder] = process.utilization.0;
     let pid = shown(process.pid, |pid| pid.to_string());
     let name = printable(process.name.as_deref().unwrap_or_default());
     Row::new([
@@ -117,9 +119,9 @@ fn process_row(process: &ProcessRow) -> Row<'static> {
             ""
         }),
         Line::default(),
-        Line::from(percent(process.utilization)).right_aligned(),
+        Line::from(percent(busy)).right_aligned(),
         Line::from(bytes(process.memory_used)).right_aligned(),
-        Line::from(percent(process.encoder)).right_aligned(),
-        Line::from(percent(process.decoder)).right_aligned(),
+        Line::from(percent(encoder)).right_aligned(),
+        Line::from(percent(decoder)).right_aligned(),
     ])
 }

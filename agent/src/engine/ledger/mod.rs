@@ -55,7 +55,7 @@ pub struct Ledger {
     records: Vec<Record>,
     calendar: Calendar,
     downtime: Downtime,
-    name: Text,
+    pub name: Text,
     events: Events,
     /// When each GPU was last sampled.
     sampled: BTreeMap<DeviceKey, Moment>,
@@ -417,7 +417,6 @@ impl Ledger {
             .into_iter()
             .for_each(|key| self.open(key));
         self.books.begin_period();
-        self.node.begin_period();
         snapshot
     }
 

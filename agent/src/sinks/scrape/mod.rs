@@ -1,15 +1,17 @@
-//! Serves `/metrics`, `/records`, `/healthz` and `/readyz`.
+//! Serves `/metrics`, `/records`, `/processes`, `/healthz` and `/readyz`.
 
 mod dcgm;
 mod exposition;
 mod listen;
 mod page;
+mod processes;
 mod records;
 mod samples;
 mod scrapes;
 
 pub use dcgm::DcgmNames;
 pub use listen::Listen;
+pub use processes::{Listings, PROCESSES};
 pub use records::{Access, Records};
 
 use std::cell::{Cell, RefCell};
@@ -60,6 +62,7 @@ pub struct Server {
 struct State {
     pages: RefCell<Pages>,
     records: Records,
+    listings: Listings,
     /// When the latest snapshot came, or the server started.
     published: Cell<Instant>,
     /// The time between two snapshots.
@@ -81,6 +84,7 @@ impl Server {
             published: Cell::new(Instant::now()),
             interval,
             records,
+            listings: Listings::default(),
             scrapes: watch::Sender::default(),
         });
         let address = listener.local_addr()?;
@@ -90,6 +94,10 @@ impl Server {
 
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    pub fn listings(&self) -> &Listings {
+        &self.state.listings
     }
 
     pub fn publish(&self, snapshot: Rc<Snapshot>) {
@@ -168,6 +176,9 @@ async fn serve(stream: TcpStream, caller: SocketAddr, state: Rc<State>) {
                     Err((status, why)) => response(status, "text/plain", why.into()),
                 });
             }
+            if request.method() == Method::GET && path == PROCESSES {
+                return Ok(state.list(caller).await);
+            }
             let (response, page) = state.answer(&request);
             sent.set(page);
             Ok::<_, Infallible>(response)
@@ -197,6 +208,24 @@ impl State {
         self.published.get().elapsed() > self.interval * 2 + Duration::from_secs(60)
     }
 
+    async fn list(&self, caller: SocketAddr) -> Response<Body> {
+        if let Err(why) = self.records.access.admit(caller.ip()) {
+            return response(
+                StatusCode::FORBIDDEN,
+                "text/plain",
+                format!("{why}\n").into(),
+            );
+        }
+        match self.listings.ask().await {
+            Some(json) => response(StatusCode::OK, "application/json", json),
+            None => response(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "text/plain",
+                "the agent is starting, stopping or stuck\n".into(),
+            ),
+        }
+    }
+
     fn answer<Sent>(&self, request: &Request<Sent>) -> (Response<Body>, Option<Rc<Page>>) {
         let plain =
             |status, text: &'static str| (response(status, "text/plain", text.into()), None);
@@ -221,7 +250,7 @@ impl State {
             "/readyz" if !pages.has_snapshot() => unavailable("no snapshot yet\n"),
             "/healthz" | "/readyz" => plain(StatusCode::OK, "ok\n"),
             _ => {
-                let routes = format!("{ROUTES}, /records, /healthz and /readyz\n");
+                let routes = format!("{ROUTES}, /records, /processes, /healthz and /readyz\n");
                 (
                     response(StatusCode::NOT_FOUND, "text/plain", routes.into()),
                     None,

@@ -31,11 +31,23 @@ pub enum Access {
     None,
 }
 
+impl Access {
+    pub(super) fn admit(self, caller: IpAddr) -> Result<(), &'static str> {
+        match self {
+            Access::None => Err("--records-access is none"),
+            Access::Loopback if !caller.to_canonical().is_loopback() => {
+                Err("this is served only on loopback: use a port-forward, or --records-access any")
+            }
+            Access::Loopback | Access::Any => Ok(()),
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Records {
     /// The state folder.
     folder: Option<PathBuf>,
-    access: Access,
+    pub(super) access: Access,
     readers: Arc<Semaphore>,
 }
 
@@ -60,16 +72,7 @@ impl Records {
         query: &str,
     ) -> Result<Pages, (StatusCode, String)> {
         let refuse = |status: StatusCode, why: &str| (status, format!("{}\n", printable(why)));
-        match self.access {
-            Access::None => return Err(refuse(StatusCode::FORBIDDEN, "--records-access is none")),
-            Access::Loopback if !caller.to_canonical().is_loopback() => {
-                return Err(refuse(
-                    StatusCode::FORBIDDEN,
-                    "records are served only on loopback: use a port-forward, or --records-access any",
-                ));
-            }
-            Access::Loopback | Access::Any => {}
-        }
+        (self.access.admit(caller)).map_err(|why| refuse(StatusCode::FORBIDDEN, why))?;
         let folder = self.folder.clone();
         let folder = folder.ok_or_else(|| {
             refuse(

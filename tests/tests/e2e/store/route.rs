@@ -195,10 +195,12 @@ fn only_loopback_may_read_unless_the_flag_says_otherwise() {
         let (agent, port) = listening(&scene, args);
         agent.after(2);
         for (caller, wanted) in [(Ipv4Addr::LOCALHOST, on_loopback), (outside, from_outside)] {
-            let (status, body) = get_from(caller, &port, "/records");
-            assert_eq!(status, wanted, "{args:?} from {caller}: {body}");
-            assert_eq!(body.contains("train"), wanted == 200, "{body}");
-            assert_eq!(body.contains("--records-access"), wanted == 403, "{body}");
+            for path in ["/records", "/processes"] {
+                let (status, body) = get_from(caller, &port, path);
+                assert_eq!(status, wanted, "{args:?} from {caller}: {body}");
+                assert_eq!(body.contains("train"), wanted == 200, "{body}");
+                assert_eq!(body.contains("--records-access"), wanted == 403, "{body}");
+            }
             assert_eq!(get_from(caller, &port, "/metrics").0, 200);
         }
     }

@@ -272,6 +272,14 @@ fn it_tries_the_probes_and_sees_a_missing_host_pid() {
         &[("tracker kprobe", "off"), ("tracker", "warn")],
     );
     assert!(report.contains("slows every system call"), "{report}");
+    let port = Port::reserve();
+    let listen = ["--listen", &port.address().to_string(), "--tracker"];
+    let _agent = node.run(&[&listen[..], &["tracepoint"]].concat());
+    check(
+        node.command(&[&["doctor"], &listen[..], &["procfs"]].concat()),
+        0,
+        &[("agent's tracker", "warn")],
+    );
     let powerless = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"];
     let report = check(
         node.command_under(&powerless, &["doctor", "--tracker", "auto"]),

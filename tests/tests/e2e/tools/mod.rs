@@ -1,6 +1,8 @@
 //! The commands for people.
 
+mod agent;
 mod capture;
+mod cluster;
 mod doctor;
 mod help;
 mod ps;
@@ -8,7 +10,8 @@ mod top;
 
 use std::process::Command;
 
-use gpuledger_tests::{Agent, Context, Node, Process, gpus, replicas};
+use gpuledger_tests::{Agent, Context, Node, Process, Row, gpus, replicas};
+use serde_json::Value;
 
 struct Outcome {
     code: Option<i32>,
@@ -23,6 +26,54 @@ fn finish(command: Command) -> Outcome {
         code,
         stdout: program.stdout(),
         stderr: program.stderr(),
+    }
+}
+
+/// What `ps -o json` gives.
+struct Document {
+    code: i32,
+    processes: Vec<Row>,
+    devices: Vec<Row>,
+    missing: String,
+}
+
+impl Document {
+    #[track_caller]
+    fn of(command: Command) -> Document {
+        let outcome = finish(command);
+        let document = serde_json::from_str::<Value>(&outcome.stdout);
+        let document = document.unwrap_or_else(|_| panic!("no JSON: {}", outcome.stderr));
+        let rows = |key: &str| serde_json::from_value(document[key].clone()).unwrap();
+        Document {
+            code: outcome.code.unwrap(),
+            processes: rows("processes"),
+            devices: rows("devices"),
+            missing: document["missing"].to_string(),
+        }
+    }
+
+    fn pods(&self) -> Vec<&str> {
+        self.processes
+            .iter()
+            .map(|row| row.text("k8s.pod.name"))
+            .collect()
+    }
+
+    /// The pod's first row.
+    #[track_caller]
+    fn pod(&self, name: &str) -> &Row {
+        let found = self
+            .processes
+            .iter()
+            .find(|row| row["k8s.pod.name"] == name);
+        found.unwrap_or_else(|| panic!("no {name} in {:?}", self.processes))
+    }
+
+    fn conditions(&self) -> Vec<&str> {
+        self.devices
+            .iter()
+            .map(|row| row.text("gpu.condition"))
+            .collect()
     }
 }
 

@@ -4,10 +4,13 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use gpuledger_tests::{Change, Clock, Context, Fault, Node, Row, binaries, code, gpus, wait_until};
-use serde_json::{Value, json};
+use gpuledger_tests::{
+    Change, Clock, Context, Fault, Node, Row, Terminal, binaries, code, gpus, wait_for, wait_until,
+};
+use serde_json::json;
 
-use super::{Scene, finish, lines_with, scene};
+use super::{Document, Scene, finish, lines_with, scene};
+use crate::checks::GPU;
 
 /// Waits for every source, however loaded the machine is.
 fn ps(node: &Node, args: &[&str]) -> Command {
@@ -15,13 +18,9 @@ fn ps(node: &Node, args: &[&str]) -> Command {
 }
 
 fn listing(command: Command) -> (Vec<Row>, String) {
-    let outcome = finish(command);
-    assert_eq!(outcome.code, Some(0), "{}", outcome.stderr);
-    let mut document: Value = serde_json::from_str(&outcome.stdout).unwrap();
-    (
-        serde_json::from_value(document["processes"].take()).unwrap(),
-        document["missing"].to_string(),
-    )
+    let listed = Document::of(command);
+    assert_eq!(listed.code, 0, "{}", listed.missing);
+    (listed.processes, listed.missing)
 }
 
 #[test]
@@ -34,27 +33,28 @@ fn it_lists_users_idle_allocations_and_mere_holders() {
     let outcome = finish(ps(&node, &[]));
     assert_eq!((outcome.code, outcome.stderr.as_str()), (Some(0), ""));
     let line = |text| lines_with(&outcome.stdout, text).concat().join(" ");
-    assert_eq!(line("PID"), "GPU PID PROCESS OWNER MEMORY UTIL USE STATE");
+    assert_eq!(
+        line("PID"),
+        "GPU PID PROCESS OWNER MEMORY UTIL USE STATE IDLE"
+    );
     assert_eq!(
         line("train"),
         format!(
-            "0 {} train ml/train/main 20.0GiB 100% context allocated",
+            "0 {} train ml/train/main 20.0GiB 100% context allocated -",
             train.pid()
         )
     );
-    assert_eq!(
-        line("notebook"),
-        "0 - - dev/notebook/main 0MiB 0% idle allocated"
-    );
+    let idle = "0 - - dev/notebook/main 0MiB 0% idle allocated >";
+    assert!(line("notebook").starts_with(idle), "{}", outcome.stdout);
     assert!(
-        line("miner").ends_with("context unrequested"),
+        line("miner").ends_with("context unrequested -"),
         "{}",
         outcome.stdout
     );
     let shown = r"\u{1b}[2J\u{7}mon systemd:mon\u{1b}[31m.service";
     assert_eq!(
         line("mon"),
-        format!("1 {} {shown} - - open unknown", holder.pid())
+        format!("1 {} {shown} - - open unknown -", holder.pid())
     );
 
     let wide = finish(ps(&node, &["-o", "wide"])).stdout;
@@ -126,6 +126,7 @@ fn it_filters_by_gpu_namespace_and_state_beside_a_running_agent() {
     check(&["--gpu", "0"], &["train", "notebook"]);
     check(&["--gpu", &node.uuid(1)], &["miner", ""]);
     check(&["--namespace", "dev"], &["notebook", "miner"]);
+    check(&["-n", "search, Dev"], &["notebook", "miner"]);
     check(&["--state", "unrequested,idle"], &["notebook", "miner"]);
     check(
         &["--state", "exempt", "--exempt", "namespace=dev"],
@@ -163,6 +164,100 @@ fn it_answers_without_a_driver_that_hangs() {
         .iter()
         .find(|row| row.text("k8s.pod.name") == "notebook");
     assert_eq!(notebook.unwrap()["gpu.workload.allocation"], 0.25);
+    let is_unknown = |row: &Row| row["gpu.use"] == "unknown" && row["gpu.idle"].is_null();
+    assert!(rows.iter().all(is_unknown), "{rows:?}");
+}
+
+#[test]
+fn a_gpu_that_hangs_under_a_busy_pod_is_said_not_to_answer() {
+    // It hangs before it tells its index, or once it has listed its contexts.
+    let later = "nvmlDeviceGetProcessUtilization".to_owned();
+    for (call, presence) in [(None, "unknown"), (Some(later), "context")] {
+        let node = Node::new(&gpus(3));
+        let pod = node.pod("ml", "train").holds(GPU, [node.uuid(1)]).start();
+        let process = pod.run(Context::on(1).duty(0.9));
+        let (gpu, fault) = (Some(1), Fault::Hang);
+        node.sim.apply(Change::Fail { call, gpu, fault });
+        let ps =
+            |gpus| Document::of(node.command(&["ps", "--wait", "2s", "-o", "json", "-g", gpus]));
+        // On a starved machine, the other GPUs may not have answered by then either.
+        let listed = wait_for("the others answer", || {
+            let is_whole = |it: &Document| it.conditions() == ["free", "silent", "free"];
+            Some(ps("GPU-")).filter(is_whole)
+        });
+        assert_eq!(listed.code, 1);
+        assert!(
+            listed.missing.contains("GPU 1 doesn't answer"),
+            "{}",
+            listed.missing
+        );
+        let row = listed.pod("train");
+        assert_eq!((listed.processes.len(), row.text("gpu.use")), (1, presence));
+        assert_eq!(row["process.pid"], process.pid());
+        assert!(row["gpu.idle"].is_null() && row["gpu.workload.utilization"].is_null());
+
+        let outcome = finish(node.command(&["ps", "--wait", "4s", "-g", "1"]));
+        assert!(
+            outcome.stderr.contains("GPU 1 doesn't answer"),
+            "{}",
+            outcome.stderr
+        );
+        assert_eq!(outcome.code, Some(1));
+        assert_eq!(lines_with(&outcome.stdout, "ml/train")[0][0], "1");
+    }
+}
+
+#[test]
+fn it_lists_as_free_only_what_nobody_holds_or_uses() {
+    let node = Node::new(&gpus(4));
+    node.pod("dev", "unused").holds(GPU, [node.uuid(0)]).start();
+    node.pod("dev", "miner")
+        .start()
+        .run(Context::on(1).duty(0.5));
+    let holder = node.spawn("persistenced", "/system.slice/persistenced.service");
+    holder.open(&node.device_node(2).unwrap());
+    let free = |args| {
+        let table = finish(ps(&node, args)).stdout;
+        let rows = lines_with(&table, " free ");
+        let indices = rows.iter().map(|words| words[0]).collect::<Vec<_>>();
+        (indices.join(","), table.lines().count() - 1)
+    };
+    assert_eq!(free(&[]), ("2,3".into(), 5));
+    assert_eq!(free(&["--state", "free"]), ("2,3".into(), 2));
+    // Without the kubelet, GPU 0 looks like GPU 3.
+    node.kubelet.stop();
+    let listed = Document::of(ps(&node, &["-o", "json"]));
+    assert_eq!(
+        listed.conditions(),
+        ["unknown", "taken", "unknown", "unknown"]
+    );
+}
+
+#[test]
+fn it_calls_idle_whom_top_does_and_top_names_a_gpu_that_hangs() {
+    let node = Node::new(&gpus(3));
+    for (gpu, name, duty) in [(0, "notebook", 0.0), (1, "train", 0.9)] {
+        let pod = node.pod("ml", name).holds(GPU, [node.uuid(gpu)]).start();
+        pod.run(Context::on(gpu).duty(duty).memory_mib(8192));
+    }
+    let listed = Document::of(ps(&node, &["--state", "idle", "-o", "json"]));
+    assert_eq!(listed.pods(), ["notebook"]);
+
+    let Some(terminal) = Terminal::run(&node.command(&["top"]), 80, 24) else {
+        return;
+    };
+    let is_only_idle = |screen: &str| matches!(&lines_with(screen, "IDLE")[..], [words] if words.contains(&"ml/notebook/main"));
+    terminal.until("the notebook is idle", |screen| {
+        is_only_idle(screen) && screen.contains("1 free")
+    });
+    node.sim.apply(Change::fail_gpu(1, Fault::Hang));
+    let screen = terminal.until("the hang shows", |screen| {
+        screen.contains("NO ANSWER") && screen.contains("GPU 1 doesn't answer")
+    });
+    assert!(
+        is_only_idle(&screen) && screen.contains("ml/train"),
+        "{screen}"
+    );
 }
 
 #[test]

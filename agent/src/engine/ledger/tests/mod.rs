@@ -73,7 +73,7 @@ impl Bench {
             node: node::Settings {
                 name: "node".into(),
                 sample_interval: SECOND,
-                by_process: true,
+                look_back: Duration::from_secs(2),
                 expects_kubelet: true,
                 kube_api: false,
                 exports_namespace_labels: false,

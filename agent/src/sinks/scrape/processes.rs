@@ -1,0 +1,54 @@
+//! `/processes`: the listing for `ps` and `top`, which is made only when somebody asks.
+
+use std::cell::{Cell, RefCell};
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::sync::{Notify, oneshot};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use crate::model::Listing;
+
+pub const PROCESSES: &str = "/processes";
+/// However many ask, the agent has this long for its own work between two listings.
+const PAUSE: Duration = Duration::from_millis(100);
+/// An agent that is stopping, or waiting for its ledger, makes none.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Default)]
+pub struct Listings {
+    askers: RefCell<Vec<oneshot::Sender<Bytes>>>,
+    asked: Notify,
+    answered: Cell<Option<Instant>>,
+}
+
+impl Listings {
+    /// The next listing, as JSON.
+    pub(super) async fn ask(&self) -> Option<Bytes> {
+        let (asker, answer) = oneshot::channel();
+        self.askers.borrow_mut().retain(|it| !it.is_closed());
+        self.askers.borrow_mut().push(asker);
+        self.asked.notify_one();
+        timeout(PATIENCE, answer).await.ok()?.ok()
+    }
+
+    /// Waits until one is due. It is safe to cancel.
+    pub async fn wanted(&self) {
+        while self.askers.borrow().is_empty() {
+            self.asked.notified().await;
+        }
+        if let Some(answered) = self.answered.get() {
+            sleep_until(answered + PAUSE).await;
+        }
+    }
+
+    pub fn answer(&self, listing: &Listing) {
+        let askers = self.askers.take();
+        if let Ok(json) = serde_json::to_vec(listing).map(Bytes::from) {
+            for asker in askers {
+                asker.send(json.clone()).ok();
+            }
+        }
+        self.answered.set(Some(Instant::now()));
+    }
+}
