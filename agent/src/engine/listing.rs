@@ -38,7 +38,7 @@ impl Engine {
         let sources = node::sources(node);
         let down = |source| sources.contains(&(source, false));
         let has_unresolved = !node::unresolved(node).is_empty();
-        let knows_allocations = !(down(Source::Kubelet) || has_unresolved);
+        let knows_allocations = !(down(Source::Kubelet) || down(Source::Slurm) || has_unresolved);
         let (devices, owners) = node::listing(node, rows, knows_allocations, time.now);
 
         let silent = (devices.iter())
@@ -66,8 +66,12 @@ impl Engine {
                 "No API server answers: annotations and claims are missing.",
             ),
             (
+                down(Source::Slurm),
+                "The prolog's files can't be read: Slurm's allocations are missing.",
+            ),
+            (
                 has_unresolved,
-                "A pod holds a device that can't be told, so no device is called free.",
+                "An allocation names no known device, so no device is called free.",
             ),
             (tracker.hidden_processes > 0, &hidden),
             (!self.is_warm(), "Not every source has answered yet."),

@@ -2,6 +2,7 @@
 
 mod agent;
 mod kubernetes;
+mod labels;
 mod modes;
 mod verdicts;
 
@@ -162,7 +163,7 @@ fn check_processes(report: &mut Report, sources: &SourceArgs) -> Result<()> {
     let tree = Check {
         name: "cgroup tree",
         vital: false,
-        lost: "the end of pods while the kubelet is away; they are billed until it is back.",
+        lost: "the end of pods while the kubelet is away, and of jobs whose epilog is missed; they are billed on.",
         mend: "mount the host's /sys/fs/cgroup under --sys-root.",
     };
     let path = sources.sys_root.join("fs/cgroup");

@@ -2,7 +2,8 @@
 
 use super::rows::{Row, node_names, presence_name};
 use crate::model::{
-    CONTAINER_ID, Condition, Device, GpuEngine, ListedLine, ListedOwner, POD_UID, Text, label,
+    CONTAINER_ID, Condition, Device, GpuEngine, IMAGE, ListedLine, ListedOwner, POD_UID,
+    SLURM_ACCOUNT, Text, WORKLOAD_KIND, WORKLOAD_NAME, label,
 };
 use crate::text::columns::Column::{self, Left, Right};
 use crate::text::columns::{UNKNOWN, bytes, device_name, idle_time, layout, percent, share};
@@ -55,7 +56,17 @@ const WIDE: [(Column, Cell); 4] = [
     }),
 ];
 /// These come later, and only where some row has a value, so that the others keep their places.
-const OPTIONAL: [(Column, Cell); 1] = [(Right("IDLE"), |row| owner(row)?.idle.map(idle_time))];
+const OPTIONAL: [(Column, Cell); 2] = [
+    (Left("ACCOUNT"), |row| labelled(row, SLURM_ACCOUNT)),
+    (Right("IDLE"), |row| owner(row)?.idle.map(idle_time)),
+];
+const OPTIONAL_WIDE: [(Column, Cell); 2] = [
+    (Left("WORKLOAD"), |row| {
+        let [kind, name] = [WORKLOAD_KIND, WORKLOAD_NAME].map(|key| labelled(row, key));
+        Some(format!("{}/{}", kind?, name?))
+    }),
+    (Left("IMAGE"), |row| labelled(row, IMAGE)),
+];
 const VIDEO: [(Column, Cell); 2] = [
     (Right("ENC"), |row| {
         Some(percent(line(row)?.utilization[GpuEngine::Encoder]))
@@ -75,6 +86,11 @@ pub fn table(rows: &[(&Text, Row)], is_wide: bool, has_nodes: bool) -> String {
     let (mut columns, cells): (Vec<_>, Vec<_>) = (USUAL.into_iter())
         .chain(WIDE.into_iter().filter(|_| is_wide))
         .chain(OPTIONAL.into_iter().filter(has_value))
+        .chain(
+            OPTIONAL_WIDE
+                .into_iter()
+                .filter(|it| is_wide && has_value(it)),
+        )
         .chain(VIDEO.into_iter().filter(|_| has_video))
         .unzip();
     columns.splice(..0, has_nodes.then_some(Left("NODE")));

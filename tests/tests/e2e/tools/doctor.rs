@@ -207,13 +207,19 @@ fn it_takes_the_agents_flags_and_fails_unless_an_agent_answers_at_its_address() 
 }
 
 #[test]
-fn it_fails_on_a_label_that_no_pod_has() {
+fn it_fails_on_a_label_that_no_pod_or_namespace_has() {
     let node = node();
     let doctor = |keys| node.command(&["doctor", "--kube-api", "--pod-labels", keys]);
     let report = check(doctor("team"), 0, &[("pod labels", "ok")]);
     assert!(report.contains("1 have team"), "{report}");
     let report = check(doctor("team,Team"), 1, &[("pod labels", "FAIL")]);
     assert!(report.contains("has the label Team\n"), "{report}");
+
+    node.api
+        .put_labelled("Namespace", "ml", &[("cost-center", "42")]);
+    let doctor = |keys| node.command(&["doctor", "--kube-api", "--namespace-labels", keys]);
+    check(doctor("cost-center"), 0, &[("namespace labels", "ok")]);
+    check(doctor("team"), 1, &[("namespace labels", "FAIL")]);
 }
 
 #[test]
@@ -242,7 +248,7 @@ fn it_refuses_each_variable_that_run_refuses_and_warns_of_one_that_is_ignored() 
 }
 
 #[test]
-fn a_machine_without_kubernetes_passes() {
+fn a_machine_without_kubernetes_has_no_warning_and_one_whose_kubelet_is_away_has() {
     let node = node();
     node.kubelet.stop();
     check(
@@ -253,6 +259,14 @@ fn a_machine_without_kubernetes_passes() {
             ("API server", "off"),
             ("collector", "off"),
         ],
+    );
+    node.remove_kubernetes();
+    let report = check(node.command(&["doctor"]), 0, &[("kubelet", "off")]);
+    // The driver's timings can draw a warning on a starved machine.
+    let mut warnings = report.lines().filter(|line| line.starts_with("warn"));
+    assert!(
+        warnings.all(|line| line.contains(" driver calls ") || line.contains(" GPU ")),
+        "{report}"
     );
 }
 

@@ -5,6 +5,7 @@ mod capture;
 mod cluster;
 mod doctor;
 mod help;
+mod payers;
 mod ps;
 mod top;
 
