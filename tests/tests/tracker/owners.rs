@@ -9,10 +9,10 @@ use gpuledger_tests::{Holder, Pod};
 use crate::watch::Setting;
 
 crate::in_modes! {
-    a_job_is_named_after_it_and_its_cgroup_are_gone: fexit tracepoint;
-    subgroups_neither_hide_a_pod_nor_pose_as_another: fexit tracepoint procfs;
-    any_one_hierarchy_can_name_the_owner: fexit tracepoint procfs;
-    an_open_after_an_exec_brings_the_new_name: fexit tracepoint;
+    a_job_is_named_after_it_and_its_cgroup_are_gone: fexit kprobe tracepoint;
+    subgroups_neither_hide_a_pod_nor_pose_as_another: fexit kprobe tracepoint procfs;
+    any_one_hierarchy_can_name_the_owner: fexit kprobe tracepoint procfs;
+    an_open_after_an_exec_brings_the_new_name: fexit kprobe tracepoint;
 }
 
 /// The owner of the pod's container `main`.

@@ -217,6 +217,7 @@ pub enum TrackerChoice {
     Auto,
     /// eBPF on the kernel's opening of character devices
     Fexit,
+    /// The same through kprobes, for kernels that refuse fexit
     Kprobe,
     /// eBPF on the exit of the open system calls
     Tracepoint,
