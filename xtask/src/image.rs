@@ -117,7 +117,8 @@ fn add_debian(root: &Path) -> Result<()> {
     }
     let mut copy = Command::new("cp");
     copy.args(["--archive", "--parents", "--target-directory"]);
-    output(copy.arg(root).args(files))?;
+    // It looks up the parents' attributes from the current folder.
+    output(copy.arg(root).args(files).current_dir("/"))?;
     Ok(fs::create_dir_all(root.join("tmp"))?)
 }
 

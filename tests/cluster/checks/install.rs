@@ -6,7 +6,6 @@ use serde_json::json;
 
 use crate::cluster::{AGENT, AGENT_LIMIT, Cluster};
 use crate::hardware::{self, DRIVER_FOLDER, DRIVER_ROOT, TENTHS};
-use crate::kubernetes::NODE;
 use crate::process::{eventually, sh, within};
 use crate::workload::Workload;
 
@@ -123,6 +122,9 @@ pub fn only_the_charts_quota_admits_its_priority_class(cluster: &mut Cluster) ->
 }
 
 pub fn fargate_and_virtual_nodes_get_no_agent(cluster: &mut Cluster) -> Result<()> {
+    // These nodes have no room, so a pod stays unscheduled, and only its affinity says where it belongs.
+    const MEANT_FOR: &str = "/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution\
+        /nodeSelectorTerms/0/matchFields/0/values/0";
     let nodes = [
         ("fargate", "eks.amazonaws.com/compute-type", "fargate"),
         ("virtual", "type", "virtual-kubelet"),
@@ -138,19 +140,15 @@ pub fn fargate_and_virtual_nodes_get_no_agent(cluster: &mut Cluster) -> Result<(
     }
     let placed = eventually(|| {
         let pods = cluster.kube.pods(AGENT)?;
-        let placed = Vec::from_iter(pods.iter().map(|pod| pod["spec"]["nodeName"].clone()));
+        let placed = Vec::from_iter(pods.iter().map(|pod| pod.pointer(MEANT_FOR).cloned()));
         ensure!(
-            placed.contains(&json!("machine")),
+            placed.contains(&Some(json!("machine"))),
             "agents are on {placed:?}"
         );
         Ok(placed)
     });
     sh("kubectl delete node fargate virtual machine")?;
-    // No kubelet is there to confirm a deletion.
     eventually(|| {
-        sh(&format!(
-            "kubectl --namespace gpuledger delete pod --force --field-selector spec.nodeName!={NODE}"
-        ))?;
         ensure!(cluster.kube.pods(AGENT)?.len() == 1, "other agents remain");
         Ok(())
     })?;

@@ -55,7 +55,8 @@ pub enum ProbeError {
     #[error("the kernel's verifier refused the probe ({}); report this with the kernel's version", verdict(.log))]
     Verifier { log: String },
     #[error(
-        "the kernel refused ({0}); tracepoint needs Linux 5.8, and fexit also needs function tracing"
+        "the kernel refused ({0}); tracepoint needs Linux 5.8, and fexit also needs function tracing, \
+         and on arm64 Linux 6.4"
     )]
     Unsupported(String),
 }
