@@ -62,6 +62,7 @@ fn every_variable_that_the_chart_sets_is_one_of_the_agents() {
     let Some(helm) = Helm::find() else { return };
     let pod = helm.pod(&[
         "--set=metrics.dcgmCompat=4.9,exempt={namespace=a*,unit=b},host.nvmlLibrary=/usr/x.so",
+        "--set=kubeApi.namespaceLabels={a},gpuOperator.yield=false",
         "--set=otlp.endpoint=https://c:4317,otlp.caSecret=ca,otlp.clientSecret=id,otlp.headersSecret=h",
     ]);
     let help = run(Command::new(binaries::agent()).args(["run", "--help"])).unwrap();

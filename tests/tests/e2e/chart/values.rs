@@ -32,6 +32,12 @@ fn the_agent_takes_what_the_chart_accepts() {
                 "team,cost-center",
             ),
             ("tracker=kprobe", "TRACKER", "kprobe"),
+            ("gpuOperator.yield=false", "IGNORE_GPU_OPERATOR", "true"),
+            (
+                "kubeApi.namespaceLabels=a.io/b",
+                "NAMESPACE_LABELS",
+                "a.io/b",
+            ),
         ][..],
         &[
             ("interval=50ms", "INTERVAL", "50ms"),

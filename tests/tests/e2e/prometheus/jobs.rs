@@ -1,16 +1,21 @@
-//! The queries that compare use with held time, where jobs have series of their own. The series are made up.
+//! The queries that compare use with held time, and the alerts, where jobs have series of their own.
 
+use std::fs;
 use std::process::Command;
+use std::time::Duration;
 
-use gpuledger_tests::{binaries, skip, write};
+use gpuledger_tests::{Context, Node, Port, binaries, gpus, skip, write};
 use serde_json::{Value, json};
 
-use super::rules::assert_passes;
+use super::rules::{RULES, assert_passes};
+use super::server::{Prometheus, about, by, exactly};
+use super::shorten;
 
 const DASHBOARD: &str = include_str!("../../../../deploy/chart/files/dashboard.json");
 const QUERIES: &str = include_str!("../../../../docs/queries.md");
+const SCRAPES: Duration = Duration::from_millis(500);
 
-/// Each owner's labels, and the GPUs that it holds, keeps busy and encodes on.
+/// Made-up owners: the labels of each, and the GPUs that it holds, keeps busy and encodes on.
 fn owners() -> [(String, [f64; 3]); 7] {
     let pod = |name: &str, job: &str| {
         format!(r#"gpu_owner_kind="pod",k8s_pod_label_team="{name}",k8s_pod_name="{name}",{job}"#)
@@ -114,4 +119,67 @@ fn the_work_of_jobs_inside_a_pod_is_the_pods() {
     let file = folder.path().join("test.yaml");
     write(&file, json!({"tests": [test]}).to_string());
     assert_passes(Command::new(promtool).args(["test", "rules"]).arg(file));
+}
+
+#[test]
+fn a_pod_whose_job_works_raises_no_alert() {
+    let (node, port) = (Node::new(&gpus(2)), Port::reserve());
+    let pod = |name, gpu| {
+        node.pod("hpc", name)
+            .holds("nvidia.com/gpu", [node.uuid(gpu)])
+            .start()
+    };
+    node.api
+        .put_labelled("Namespace", "hpc", &[("example.com/cost-center", "42")]);
+    let scope = pod("slurmd", 0).container_cgroup("main") + "/system.slice/slurmstepd.scope";
+    let job = node.spawn("job", &format!("{scope}/job_51/step_0"));
+    job.compute(Context::on(0).duty(0.8));
+    pod("asleep", 1);
+    let listen = format!("--listen={}", port.address());
+    let _agent = node.run(&[
+        &listen,
+        "--kube-api",
+        "--namespace-labels=example.com/cost-center",
+    ]);
+    // As the chart does for that label.
+    const PAYER: &str = "k8s_namespace_label_example_com_cost_center";
+    let rules = shorten(RULES).replace("k8s_pod_label_team", PAYER);
+    let Some(prometheus) = Prometheus::start(&port, SCRAPES, &rules) else {
+        return;
+    };
+    // Both pods have held their GPUs for as long, so the alert has judged both.
+    let only = [("GpuAllocationIdle asleep", exactly(1.0))];
+    prometheus.expect(&[
+        ("ALERTS", by(&["alertname", "k8s_pod_name"], only)),
+        (
+            "team:gpu_workload_busy_time_seconds:rate5m",
+            by(&[PAYER], [("42", about(0.8))]),
+        ),
+    ]);
+}
+
+#[test]
+fn without_kubernetes_only_an_idle_job_raises_an_alert() {
+    let (node, port) = (Node::new(&gpus(2)), Port::reserve());
+    node.remove_kubernetes();
+    let job = "sys/fs/cgroup/system.slice/slurmstepd.scope/job_7/step_0";
+    fs::create_dir_all(node.path(job)).unwrap();
+    let minor = node.sim.gpus()[0].minor;
+    let gres =
+        format!("Gres Name=gpu Type=h100 Count=1 Index=0 ID=7696487 File=/dev/nvidia{minor}\n");
+    write(&node.path("run/gpuledger/slurm/devices"), gres);
+    write(
+        &node.path("run/gpuledger/slurm/7.job"),
+        "UID=1001\0USER=ada\0ACCOUNT=physics\0GPUS=0\0",
+    );
+    let service = node.spawn("vllm", "/system.slice/vllm.service");
+    service.compute(Context::on(1).duty(1.0));
+    let _agent = node.run(&[&format!("--listen={}", port.address())]);
+    let Some(prometheus) = Prometheus::start(&port, SCRAPES, &shorten(RULES)) else {
+        return;
+    };
+    // It is the slowest alert, so any other would be there too.
+    let labels = &["alertname", "slurm_job_id", "user_name", "slurm_account"];
+    let only = [("GpuAllocationIdle 7 ada physics", exactly(1.0))];
+    prometheus.expect(&[("ALERTS", by(labels, only))]);
 }

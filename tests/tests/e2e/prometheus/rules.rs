@@ -14,7 +14,7 @@ use super::scene::{DECODING, ENCODING, HELD_BY_SPEECH, HELD_BY_VISION, Scene};
 use super::server::{Prometheus, about, by, exactly, none};
 use super::shorten;
 
-const RULES: &str = include_str!("../../../../deploy/chart/files/rules.yaml");
+pub const RULES: &str = include_str!("../../../../deploy/chart/files/rules.yaml");
 const LEDGER_ALERTS: [&str; 3] = [
     "GpuledgerStoreDown",
     "GpuledgerRecordsUndelivered",
