@@ -24,8 +24,15 @@ pub struct RunningJob {
 #[derive(Clone, Debug, PartialEq)]
 pub struct JobGpu {
     pub name: GpuName,
-    /// Its part of the device, if it has shards and not all of it.
-    pub shards: Option<f64>,
+    pub part: Part,
+}
+
+/// How much of a device a job has. The figures are from 0 to 1.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Part {
+    Whole,
+    Shards(f64),
+    Mps(f64),
 }
 
 /// The ways in which Slurm names a device.

@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
-use crate::model::{ContainerId, ContainerNames, HostNames, Moment, Text, Uid, User};
+use crate::model::{ContainerNames, HostContainer, HostNames, Moment, Text, Uid, User};
 
 #[derive(Default)]
 pub struct Host {
     pub users: HashMap<Uid, Text>,
-    pub containers: HashMap<ContainerId, ContainerNames>,
+    pub containers: HashMap<HostContainer, ContainerNames>,
     /// When the latest answered look-up began.
     pub looked: Option<Moment>,
 }

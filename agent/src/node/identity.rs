@@ -68,11 +68,15 @@ fn of_cgroup(directory: &Directory, cgroup: &Cgroup) -> (Owner, bool) {
                 is_complete && logged.is_some() == container.is_some(),
             )
         }
-        // A cgroup path can hide the pod that a container belongs to.
-        Scope::Container(id) => match directory.container(id) {
+        // A cgroup path can hide the pod that a container belongs to. A user's own containers are no pod's.
+        Scope::Container(id) => match directory.container(id).filter(|_| cgroup.user.is_none()) {
             Some((pod, container)) => by_name(directory, pod, container, by.job),
             None => {
-                let names = directory.host.containers.get(id).cloned();
+                let names = directory
+                    .host
+                    .containers
+                    .get(&(id.clone(), cgroup.user))
+                    .cloned();
                 let is_complete = names.is_some() && !directory.expects_pods;
                 (
                     Owner::Container(id.clone(), names.unwrap_or_default(), by),

@@ -11,6 +11,11 @@ use crate::model::{HostQuery, Moment, NameQuery, Owner, OwnerKey, PodName, Scope
 /// A pod waits so many times longer for its names while the API server has yet to give its first answer.
 const FIRST_LISTING: u32 = 10;
 
+/// Each change of a pod's labels opens accounts, so a tenant could fill the books with them. After
+/// this many, a change waits until the previous one is [`RELABEL_PAUSE`] old.
+const QUICK_RELABELS: u8 = 8;
+const RELABEL_PAUSE: Duration = Duration::from_secs(60);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct OriginId(u64);
 
@@ -21,6 +26,7 @@ struct Entry {
     labels: Option<Arc<Owner>>,
     /// When it began to wait.
     since: Moment,
+    relabels: u8,
 }
 
 /// There is one entry for each process and allocation at most, so it needs no cap of its own.
@@ -33,6 +39,8 @@ pub struct Owners {
     waiting: usize,
     /// The directory's revision when every entry was last identified.
     revision: u64,
+    /// When the first change of labels that waits may be made.
+    postponed: Option<Moment>,
 }
 
 impl Owners {
@@ -49,6 +57,7 @@ impl Owners {
             issued: OwnerKey::IDLE.0,
             waiting: 0,
             revision: 0,
+            postponed: None,
         }
     }
 
@@ -68,6 +77,7 @@ impl Owners {
                 key,
                 labels: None,
                 since: now,
+                relabels: 0,
             },
         );
         (id, true)
@@ -114,6 +124,7 @@ impl Owners {
     ) -> Settled {
         let revised =
             std::mem::replace(&mut self.revision, directory.revision) != directory.revision;
+        let revised = self.postponed.take_if(|at| *at <= now).is_some() || revised;
         let mut settled = Settled::default();
         if !revised && self.waiting == 0 {
             return settled;
@@ -133,7 +144,20 @@ impl Owners {
             }
             match &entry.labels {
                 Some(old) if **old == owner => continue,
+                Some(old)
+                    if entry.relabels >= QUICK_RELABELS
+                        && now.since(entry.since) < RELABEL_PAUSE
+                        && is_same_pod(old, &owner) =>
+                {
+                    self.postponed = self
+                        .postponed
+                        .into_iter()
+                        .chain([entry.since + RELABEL_PAUSE])
+                        .min();
+                    continue;
+                }
                 Some(_) => {
+                    entry.relabels = entry.relabels.saturating_add(1);
                     (entry.key, entry.labels, entry.since) = (issue(), None, now);
                     self.waiting += 1;
                     settled.changed = true;
@@ -197,9 +221,12 @@ impl Owners {
         for Entry { origin, .. } in self.entries.values().filter(|it| it.labels.is_none()) {
             query.users.extend(origin.user());
             if let Some(Scope::Container(id)) = origin.scope()
-                && !directory.host.containers.contains_key(id)
+                && !directory
+                    .host
+                    .containers
+                    .contains_key(&(id.clone(), origin.user()))
             {
-                query.containers.insert(id.clone(), origin.user());
+                query.containers.insert((id.clone(), origin.user()));
             }
         }
         query
@@ -242,7 +269,7 @@ impl Owners {
         directory
             .host
             .containers
-            .retain(|id, _| containers.contains(id));
+            .retain(|(id, _), _| containers.contains(id));
         directory.jobs.forget(&jobs);
         directory.forget(&uids, &names, &containers);
     }
@@ -268,6 +295,12 @@ pub struct Settled {
     pub named: BTreeMap<OwnerKey, OwnerKey>,
 }
 
+fn is_same_pod(one: &Owner, other: &Owner) -> bool {
+    one.pod()
+        .zip(other.pod())
+        .is_some_and(|(one, other)| one.uid == other.uid)
+}
+
 impl Entry {
     /// Whether a look-up that can name it has yet to be answered.
     fn awaits_look_up(&self, directory: &Directory, now: Moment) -> bool {
@@ -276,7 +309,13 @@ impl Entry {
         });
         let (in_logs, on_host) = match origin.scope() {
             None | Some(Scope::Pod { .. }) => (true, false),
-            Some(Scope::Container(id)) => (true, !directory.host.containers.contains_key(id)),
+            Some(Scope::Container(id)) => (
+                true,
+                !directory
+                    .host
+                    .containers
+                    .contains_key(&(id.clone(), origin.user())),
+            ),
             Some(_) => (false, false),
         };
         let is_nameless = origin

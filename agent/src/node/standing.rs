@@ -28,7 +28,7 @@ impl Answers {
     fn job_standing(&self, id: &Text, device: &Device) -> Standing {
         match self.resolution.jobs.get(id) {
             Some(job) if job.allocations.iter().any(|it| it.covers(device)) => Standing::Holds,
-            Some(job) if job.unresolved > 0 => Standing::Uncertain,
+            Some(job) if job.uncertain => Standing::Uncertain,
             Some(_) => Standing::DoesNotHold,
             None => Standing::Unlisted,
         }

@@ -62,7 +62,6 @@ pub fn owner_name_in(labels: &[Label]) -> String {
     let id = [POD_UID, RUNTIME_NAME, CONTAINER_ID, UNIT]
         .into_iter()
         .find_map(get);
-    let is_pod = get(POD_UID).or(get(POD_NAME)).is_some();
     let name = match (get(NAMESPACE).zip(get(POD_NAME)), id.or(get(SLURM_JOB))) {
         (Some((namespace, pod)), _) => format!("{namespace}/{pod}"),
         // A runtime's ID is shortened as Docker does. An LXC container's name is not.
@@ -74,7 +73,7 @@ pub fn owner_name_in(labels: &[Label]) -> String {
     };
     let container = get(CONTAINER_NAME).map(|it| format!("/{it}"));
     let job = get(BATCH_JOB)
-        .or(get(SLURM_JOB).filter(|_| is_pod))
+        .or(get(SLURM_JOB).filter(|_| id.or(get(POD_NAME)).is_some()))
         .map(|it| format!("#{it}"));
     let user = get(USER_NAME).or(get(USER_ID)).map(|it| format!("({it})"));
     [Some(name), container, job, user]

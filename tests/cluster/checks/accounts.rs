@@ -8,7 +8,7 @@ use crate::books::{BUSY, HELD, SHARE};
 use crate::cluster::{AGENT, AGENT_LIMIT, Cluster, text};
 use crate::hardware::{self, QUARTERS, TENTHS};
 use crate::kubernetes::NODE;
-use crate::process::within;
+use crate::process::{sh, within};
 use crate::workload::{self, CONTAINER, MEMORY, Workload};
 
 const STATE: &str = "gpu.allocation.state";
@@ -161,6 +161,18 @@ pub fn a_privileged_pod_without_an_allocation_is_unrequested(cluster: &mut Clust
 
 pub fn ps_and_doctor_work_through_kubectl_exec(cluster: &mut Cluster) -> Result<()> {
     within(AGENT_LIMIT, || expect_processes(&cluster.processes()?))?;
+    within(AGENT_LIMIT, || {
+        let listing: Value = serde_json::from_str(&sh("kubectl gpuledger ps -o json --wait 30s")?)?;
+        let rows = listing["processes"].as_array().context("no processes")?;
+        let is_idle = |row: &Value| {
+            row["k8s.pod.name"] == "notebook" && row["gpu.idle.time"].as_f64() > Some(5.0)
+        };
+        ensure!(
+            rows.iter().all(|row| row["k8s.node.name"] == NODE) && rows.iter().any(is_idle),
+            "the plugin shows {rows:?}"
+        );
+        expect_processes(rows)
+    })?;
     for command in ["ps", "doctor"] {
         std::fs::write(format!("/out/{command}.log"), cluster.exec(command)?)?;
     }

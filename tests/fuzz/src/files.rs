@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::{env, fs};
 
-use crate::model::{PciAddress, Pid, Scope};
+use crate::model::{Part, PciAddress, Pid, Scope};
 use crate::sources::gpu::{information, pci_ids, profile};
 use crate::sources::pods::{claims, controllers, logs, objects};
 use crate::sources::slurm::{gres::Table, job::JobFile};
@@ -108,10 +108,12 @@ pub fn slurm_files(bytes: &[u8]) {
             || Some(text.to_string()),
         )
         .unwrap();
-    assert!(gpus.iter().all(|gpu| {
-        gpu.shards
-            .is_none_or(|part| part.is_finite() && part >= 0.0)
-    }));
+    for gpu in gpus {
+        assert!(matches!(
+            gpu.part,
+            Part::Whole | Part::Shards(0.0..f64::INFINITY) | Part::Mps(0.0..f64::INFINITY)
+        ));
+    }
 }
 
 pub fn driver_files(bytes: &[u8]) {

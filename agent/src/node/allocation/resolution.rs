@@ -53,6 +53,8 @@ pub struct JobResolution {
     pub allocations: Vec<Allocation>,
     /// How many of its GPUs match no device.
     pub unresolved: u64,
+    /// Whether it may hold another GPU than `allocations` say.
+    pub uncertain: bool,
 }
 
 /// One allocation: a container's or a job's share of one device.

@@ -1,32 +1,36 @@
-//! Slurm: a job holds whole GPUs, MIG devices, or shards of either.
+//! Slurm: a job holds whole GPUs, MIG devices, shards of either, or a part of a GPU under MPS.
 
 use std::sync::Arc;
 
 use super::node::Node;
 use super::reference::Target;
 use super::resolution::{Allocation, JobResolution};
-use crate::model::{Device, GpuName, JobGpu, Text};
+use crate::model::{Device, GpuName, JobGpu, Part};
 
-/// The resources, as `sacct` names them.
+/// The resource, as `sacct` names it.
 pub const GPU: &str = "gres/gpu";
-const SHARD: &str = "gres/shard";
 
 pub fn resolve(node: &Node, gpus: &[JobGpu]) -> JobResolution {
     let mut job = JobResolution::default();
-    for JobGpu { name, shards } in gpus {
+    for JobGpu { name, part } in gpus {
+        job.uncertain |= matches!(name, GpuName::Index(_));
         let Some(device) = find(node, name) else {
-            job.unresolved += 1;
+            (job.unresolved, job.uncertain) = (job.unresolved + 1, true);
             continue;
         };
+        let (resource, share) = match *part {
+            Part::Whole => (GPU, 1.0),
+            Part::Shards(share) => ("gres/shard", share),
+            Part::Mps(share) => ("gres/mps", share),
+        };
         if job.allocations.iter().all(|it| it.device.id != device.id) {
-            let resource = Text::from(shards.map_or(GPU, |_| SHARD));
-            let share = shards.unwrap_or(1.0);
+            let is_shared = *part != Part::Whole;
             job.allocations.push(Allocation::of(
                 &"".into(),
-                &resource,
+                &resource.into(),
                 device,
                 share,
-                shards.is_some(),
+                is_shared,
             ));
         }
     }

@@ -82,7 +82,7 @@ impl Resources {
         // One pod, unit or host can have several jobs and users.
         let keys: &[&str] = match label(subject, OWNER_KIND).map(|kind| &**kind) {
             Some("slurm") => &[],
-            Some("container") => &[BATCH_JOB],
+            Some("container") => &[SLURM_JOB, BATCH_JOB],
             _ => &[USER_ID, SLURM_JOB, BATCH_JOB],
         };
         let within = keys.iter().map(|key| label(subject, key));

@@ -52,18 +52,22 @@ fn rank(scope: &Scope) -> u8 {
 
 fn from_path(path: &str) -> Cgroup {
     let batch = |path: &str| jobs::batch(path).map(|id| Job::Batch(name::cut(&id)));
-    if let Some((uid, rest)) = pod(path) {
-        let slurm = jobs::slurm(rest).map(|(id, _)| Job::Slurm(name::cut(id)));
+    let job = |path: &str| {
+        let slurm = jobs::slurm(path).map(|(id, _)| Job::Slurm(name::cut(id)));
+        slurm.or_else(|| batch(path))
+    };
+    // Below their own manager, users can make groups of any name, and so pose as another's pod or job.
+    let trusted = path.split("/user@").next().unwrap_or_default();
+    if let Some((uid, rest)) = pod(trusted) {
         let container = container_id(rest);
         return Cgroup {
             scope: Scope::Pod { uid, container },
             user: None,
-            job: slurm.or_else(|| batch(rest)),
+            job: job(rest),
         };
     }
-    // Below their own manager, users can make groups of any name, and so pose as another's job.
-    let trusted = path.split("/user@").next().unwrap_or_default();
-    if let Some((id, user)) = jobs::slurm(trusted) {
+    // So can an LXC guest, whose jobs are not those of the host's Slurm.
+    if let Some((id, user)) = jobs::slurm(trusted).filter(|_| lxc_name(path).is_none()) {
         return Cgroup {
             user,
             ..Scope::Slurm(name::cut(id)).into()
@@ -75,7 +79,7 @@ fn from_path(path: &str) -> Cgroup {
     Cgroup {
         scope: scope.unwrap_or(Scope::Host),
         user: login(path),
-        job: batch(trusted),
+        job: job(trusted),
     }
 }
 

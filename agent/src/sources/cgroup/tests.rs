@@ -106,6 +106,26 @@ fn the_user_is_the_hosts_and_cannot_be_chosen() {
 }
 
 #[test]
+fn a_user_or_a_guest_cannot_pose_as_a_pod_or_a_job() {
+    let (uid, id) = ("a".repeat(32), "c".repeat(64));
+    let poser = from_path(&format!(
+        "/user.slice/user-7.slice/user@7.service/pod{uid}/{id}"
+    ));
+    assert_eq!(
+        (poser.scope, poser.user),
+        (Scope::Container(ContainerId(id.into())), Some(Uid(7)))
+    );
+    let guest = from_path("/lxc.payload.box/slurm/uid_0/job_5");
+    assert_eq!(
+        (guest.scope, guest.job),
+        (
+            Scope::Container(ContainerId("box".into())),
+            Some(Job::Slurm("5".into()))
+        )
+    );
+}
+
+#[test]
 fn each_schedulers_job_is_found_in_any_hierarchy() {
     let pod = format!("/kubepods/pod{}/{}", "a".repeat(32), "c".repeat(64));
     let slot = "condor_var_lib_condor_execute_slot1_12@gpu3.example.org";

@@ -30,7 +30,7 @@ pub fn look_up(settings: &mut Settings, query: HostQuery) -> HostNames {
             return None;
         }
         let names = docker::names(&root, home, &id).or_else(|| podman::names(&root, home, &id))?;
-        Some((id, names))
+        Some(((id, user), names))
     });
     HostNames {
         asked: query.asked,

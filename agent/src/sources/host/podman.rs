@@ -82,12 +82,19 @@ fn sqlite_row(root: &Root, storage: &Path, id: &ContainerId) -> Option<Vec<u8>> 
     let mut copy = Connection::open_in_memory_with_flags(OpenFlags::default()).ok()?;
     copy.deserialize_read_exact("main", &file[..], file.len(), true)
         .ok()?;
-    // A view in a user's own file could run for ever.
+    // A user's own file could have a view or a computed column that takes any time and memory.
     copy.set_db_config(
         rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_VIEW,
         false,
     )
     .ok()?;
+    let mut is_computed = false;
+    copy.pragma(None, "table_xinfo", "ContainerConfig", |column| {
+        is_computed |= column.get::<_, i64>("hidden")? != 0;
+        Ok(())
+    })
+    .ok()
+    .filter(|()| !is_computed)?;
     let query = "SELECT CAST(JSON AS BLOB) FROM ContainerConfig WHERE ID = ?";
     copy.query_row(query, [&*id.0], |row| row.get(0)).ok()
 }

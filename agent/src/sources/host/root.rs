@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use crate::sources::links;
 
 /// A longer file is not read. Users write some of these themselves.
-const MAX_BYTES: u64 = 32 << 20;
+const MAX_BYTES: u64 = 16 << 20;
+/// Parsed, JSON can take ten times its size.
+const MAX_JSON_BYTES: usize = 2 << 20;
 
 pub struct Root(PathBuf);
 
@@ -47,6 +49,7 @@ impl Root {
     }
 
     pub fn json<T: serde::de::DeserializeOwned>(&self, path: impl AsRef<Path>) -> Option<T> {
-        serde_json::from_slice(&self.read(path)?).ok()
+        let bytes = self.read(path).filter(|it| it.len() <= MAX_JSON_BYTES)?;
+        serde_json::from_slice(&bytes).ok()
     }
 }

@@ -19,7 +19,7 @@ use crate::text::printable;
 /// A job holds its GPUs for so long before it has a cgroup, as other prologs may still be running.
 const START_UP: Duration = Duration::from_secs(120);
 /// The prolog has given up on finding a job's details by then.
-const DETAILS: Duration = Duration::from_secs(45);
+const DETAILS: Duration = Duration::from_secs(60);
 /// Files are a few hundred bytes, and the table of devices some thousands.
 const MAX_BYTES: u64 = 1 << 20;
 /// Files of jobs whose epilog was missed stay until a reboot. Past this many jobs, the rest are not read.
@@ -49,8 +49,31 @@ struct Job {
     is_new: bool,
     /// Where its cgroup was last found.
     cgroup: Option<PathBuf>,
-    /// What is reported of it. Its GPUs are fixed once known, whatever becomes of Slurm's table.
+    /// What is reported of it. Its GPUs follow the table that its prolog may still be renewing, and are fixed after [`DETAILS`].
     running: RunningJob,
+    has_warned: bool,
+}
+
+impl Job {
+    /// Once `is_overdue`, a file that is missing counts as empty.
+    fn find_gpus(&mut self, folder: &Path, proc_root: &Path, is_overdue: bool) {
+        let id = &self.running.job.id;
+        let text = |name: &str| read(&folder.join(name)).or(is_overdue.then(String::new));
+        let minors = || read(&proc_root.join("driver/nvidia-caps/mig-minors"));
+        let table = || {
+            Some(Table::parse(
+                &text("devices")?,
+                &minors().unwrap_or_default(),
+            ))
+        };
+        if let Some((gpus, doubt)) = self.file.gpus(table, || text(&format!("{id}.shards"))) {
+            if let Some(doubt) = doubt.filter(|_| !self.has_warned) {
+                warn!("Slurm job {}: {doubt}", printable(id));
+                self.has_warned = true;
+            }
+            self.running.gpus = Some(gpus);
+        }
+    }
 }
 
 impl Folder {
@@ -101,29 +124,8 @@ impl Folder {
             if !(is_there || job.is_new && job.cgroup.is_none() && age < START_UP) {
                 continue;
             }
-            if job.running.gpus.is_none() {
-                let text = |path: PathBuf| read(&path).or((age > DETAILS).then(String::new));
-                let minors = || {
-                    read(
-                        &self
-                            .settings
-                            .proc_root
-                            .join("driver/nvidia-caps/mig-minors"),
-                    )
-                };
-                let table = || {
-                    Some(Table::parse(
-                        &text(self.path.join("devices"))?,
-                        &minors().unwrap_or_default(),
-                    ))
-                };
-                let shards = || text(self.path.join(format!("{id}.shards")));
-                job.running.gpus = job.file.gpus(table, shards).map(|(gpus, doubt)| {
-                    if let Some(doubt) = doubt {
-                        warn!("Slurm job {}: {doubt}", printable(id));
-                    }
-                    gpus
-                });
+            if job.running.gpus.is_none() || age <= DETAILS {
+                job.find_gpus(&self.path, &self.settings.proc_root, age > DETAILS);
             }
             jobs.push(job.running.clone());
         }
@@ -147,6 +149,7 @@ impl Folder {
                     began: clock::now().back(age),
                     is_new: self.has_read,
                     cgroup: None,
+                    has_warned: false,
                     running: file.job(&id),
                     file,
                 })

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::gres::{self, Amount, Table};
-use crate::model::{DeviceId, GpuName, JobGpu, RunningJob, SlurmJob, Text, Uid, User, name};
+use crate::model::{DeviceId, GpuName, JobGpu, Part, RunningJob, SlurmJob, Text, Uid, User, name};
 
 /// No node has this many GPUs and MIG devices.
 const MAX_GPUS: usize = 1024;
 const NO_TABLE: &str = "the prolog got nothing from `slurmd -G`, so Slurm's GPU numbers are taken for NVML's, and shards for whole GPUs";
 const NO_SHARDS: &str =
-    "the prolog got no count of shards from `scontrol`, so the job is billed for one";
+    "the prolog got no count of shards from `scontrol`, so the job is billed for whole GPUs";
 
 /// The values that aren't empty.
 pub struct JobFile(BTreeMap<String, String>);
@@ -79,16 +79,18 @@ impl JobFile {
             .collect();
         let (amount, doubt) = match devices.iter().any(|(_, shards)| *shards > 0) {
             true => gres::amount(&shards()?)
-                .map_or((Amount::Shards(1), Some(NO_SHARDS)), |it| (it, None)),
+                .map_or((Amount::WholeGpus, Some(NO_SHARDS)), |it| (it, None)),
             false => (Amount::WholeGpus, table.is_empty().then_some(NO_TABLE)),
         };
         // Shards on several GPUs are taken to be spread evenly.
         let all: f64 = devices.iter().map(|(_, shards)| f64::from(*shards)).sum();
+        let percent = self.0.get("MPS").and_then(|it| it.parse::<u8>().ok());
         let gpus = devices.into_iter().map(|(name, shards)| JobGpu {
             name,
-            shards: match amount {
-                Amount::Shards(count) if shards > 0 => Some(f64::from(count) / all),
-                _ => None,
+            part: match (&amount, percent) {
+                (_, Some(percent @ 1..)) => Part::Mps(f64::from(percent) / 100.0),
+                (Amount::Shards(count), _) if shards > 0 => Part::Shards(f64::from(*count) / all),
+                _ => Part::Whole,
             },
         });
         Some((gpus.collect(), doubt))

@@ -174,6 +174,21 @@ fn containers_are_named_from_their_runtimes_files() {
         )
         .unwrap();
 
+    let own = node.path("home/ada/.local/share/containers/storage");
+    write(
+        &own.join("vfs-containers/containers.json"),
+        json!([{"id": docker, "names": ["forged"]}]).to_string(),
+    );
+    // A computed column could take any amount of memory, so it is not read.
+    let settings = settings.replace(&podman, &docker);
+    let table = format!(
+        "CREATE TABLE ContainerConfig (ID TEXT, JSON AS ('{settings}')); INSERT INTO ContainerConfig VALUES ('{docker}')"
+    );
+    rusqlite::Connection::open(own.join("db.sql"))
+        .unwrap()
+        .execute_batch(&table)
+        .unwrap();
+
     let rows = accounts_of(
         &node,
         &[
@@ -182,11 +197,8 @@ fn containers_are_named_from_their_runtimes_files() {
                 "/user.slice/user-1002.slice/user@1002.service/user.slice/docker-{rootless}.scope"
             ),
             format!("/machine.slice/libpod-{podman}.scope/container"),
-            // A user can't take the names of one of the system's containers by naming a cgroup after it.
-            format!(
-                "/user.slice/user-1001.slice/user@1001.service/docker-{}.scope",
-                "0".repeat(64)
-            ),
+            // A user can name a cgroup after one of the system's containers, and writes her own files.
+            format!("/user.slice/user-1001.slice/user@1001.service/docker-{docker}.scope"),
         ],
     );
     let names = rows.iter().map(|row| {
@@ -204,7 +216,7 @@ fn containers_are_named_from_their_runtimes_files() {
             ["chat-llm-1", "vllm/vllm-openai:v0.9", "chat", ""],
             ["mine", "vllm/vllm-openai:v0.9", "", "bo"],
             ["ollama", "docker.io/ollama/ollama:latest", "chat", ""],
-            ["", "", "", "ada"],
+            ["forged", "", "", "ada"],
         ]
     );
 }

@@ -24,7 +24,7 @@ fn member(node: &Node, name: &str, group: &str) -> PodSpec {
 #[test]
 fn kai_annotations_for_single_containers_are_kubernetes_quantities() {
     let expect = expected("KAI's annotation for one container");
-    let node = of_80_gib(2);
+    let node = of_80_gib(3);
     reserve(&node, "kai-resource-reservation", 0, "g0");
     reserve(&node, "kai-resource-reservation", 1, "g1");
     let key =
@@ -45,7 +45,15 @@ fn kai_annotations_for_single_containers_are_kubernetes_quantities() {
         .annotation(&key("main", "request"), "20GB")
         .start();
 
+    reserve(&node, "kai-resource-reservation", 2, "g2");
+    member(&node, "cheat", "g2")
+        .annotation("gpu-fraction", "0.9")
+        .annotation(&key("main", "request"), "1")
+        .annotation(&key("none", "request"), "1")
+        .start();
+
     let books = settle(&node.run(&["--kube-api"]));
+    assert_share(books.pod("cheat").unwrap(), 0.9);
     assert_holds(&books, "a", expect["a"].as_f64().unwrap());
     assert_holds(
         &books,

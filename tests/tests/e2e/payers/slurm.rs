@@ -182,3 +182,34 @@ fn missed_epilog_ends_with_the_cgroup_and_a_restart_bills_on() {
         "the job whose epilog was missed",
     );
 }
+
+#[test]
+fn without_slurms_table_a_job_is_not_accused_and_a_late_table_corrects_it() {
+    let node = slurm_node(&gpus(2), &[]);
+    let agent = node.run(&[]);
+    let step = start_job(&node, 1, "job_1", "GPUS=0 MPS=25");
+    node.spawn("own", &step).compute(Context::on(1).duty(0.5));
+    let [guessed, real] = [0, 1].map(|gpu| node.uuid(gpu));
+    let books = until_job(&agent, &[("hw.id", &real), (JOB, "1")], |row| {
+        row.busy() > 0.5
+    });
+    assert_eq!(books.sum(SHARE, &[("hw.id", &guessed)]), 0.25);
+
+    save(
+        &node,
+        "devices",
+        "Gres Name=gpu Count=1 File=/dev/nvidia8\n",
+    );
+    let books = until_job(&agent, &[("hw.id", &real), (JOB, "1")], |row| {
+        row.get(SHARE) == Some(0.25)
+    });
+    assert_eq!(
+        books.sum(
+            SHARE,
+            &[("gpu.resource.name", "gres/mps"), ("hw.id", &real)]
+        ),
+        0.25
+    );
+    assert_eq!(agent.logged("got nothing from `slurmd -G`").len(), 1);
+    assert_never_accused(&agent, &[]);
+}

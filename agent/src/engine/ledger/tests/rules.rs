@@ -482,6 +482,47 @@ fn unrequested_time_runs_between_the_ticks_of_a_light_user_whose_memory_is_unkno
     assert_eq!(bench.accounts()["rogue"].unrequested, Some(SECOND * 4));
 }
 
+fn of_team(team: &str) -> ApiPod {
+    ApiPod {
+        uid: PodUid("train".into()),
+        name: pod_name("train"),
+        created: SystemTime::UNIX_EPOCH,
+        mirror: false,
+        finished: false,
+        controllers: BTreeMap::new(),
+        controller: None,
+        workload: Workload {
+            kind: "Pod".into(),
+            name: "train".into(),
+        },
+        exported_labels: [("team".into(), team.into())].into(),
+        spec: PodSpec::default(),
+        container_ids: vec![],
+    }
+}
+
+#[test]
+fn a_pod_that_is_relabelled_without_end_opens_few_accounts_and_ends_with_its_last_label() {
+    let mut bench = Bench::with(|config| config.node.kube_api = true);
+    bench.observe(Observation::Api(ApiReport::Pods(vec![of_team("first")])));
+    bench.observe(Observation::Api(ApiReport::Up(true)));
+    bench.list(&[("train", Some(0))]);
+    for team in 0..200 {
+        bench.observe(Observation::Api(ApiReport::Changed(
+            of_team(&team.to_string()).into(),
+        )));
+    }
+    bench.seconds(61, &[]);
+    let accounts = bench.snapshot().accounts;
+    let teams = accounts
+        .iter()
+        .filter_map(|row| Some(&*row.owner.pod()?.labels["team"]));
+    assert_eq!(
+        teams.collect::<Vec<_>>(),
+        ["first", "0", "1", "2", "3", "4", "5", "6", "7", "199"]
+    );
+}
+
 #[test]
 fn a_pod_waits_half_a_minute_for_the_api_servers_first_answer() {
     for (seconds, answers, teams) in [
@@ -493,22 +534,7 @@ fn a_pod_waits_half_a_minute_for_the_api_servers_first_answer() {
         bench.start(1, "train");
         bench.name(&["train"]);
         bench.seconds(seconds, &[(1, 50)]);
-        let pod = ApiPod {
-            uid: PodUid("train".into()),
-            name: pod_name("train"),
-            created: SystemTime::UNIX_EPOCH,
-            mirror: false,
-            finished: false,
-            controllers: BTreeMap::new(),
-            controller: None,
-            workload: Workload {
-                kind: "Pod".into(),
-                name: "train".into(),
-            },
-            exported_labels: [("team".into(), "vision".into())].into(),
-            spec: PodSpec::default(),
-            container_ids: vec![],
-        };
+        let pod = of_team("vision");
         if answers {
             bench.observe(Observation::Api(ApiReport::Pods(vec![pod])));
         }

@@ -26,7 +26,8 @@ impl Allocator for Kai {
     fn settle(&self, _node: &Node, pods: &mut [Pod]) {
         let (mut reservations, mut workloads) = (Vec::new(), Vec::new());
         for pod in pods {
-            let claims_to_reserve = !is_in_usual_namespace(pod) && names_its_gpu(pod);
+            let claims_to_reserve =
+                !is_in_usual_namespace(pod) && groups(pod).len() == 1 && names_its_gpu(pod);
             pod.resolution.follows_use |= claims_to_reserve;
             // Any tenant can write the annotation. One that works on its GPU has it for itself.
             match is_in_usual_namespace(pod) || (claims_to_reserve && pod.view.uses.is_empty()) {
@@ -117,6 +118,13 @@ fn allocations(pod: &mut Pod, reservations: &[&mut Pod]) -> Vec<(usize, Allocati
             }
         }
     }
+    // A container can ask in two ways, and its scheduler may heed either. So the larger counts.
+    found.sort_by(|a, b| {
+        (a.0, &a.1.container)
+            .cmp(&(b.0, &b.1.container))
+            .then(b.1.share.total_cmp(&a.1.share))
+    });
+    found.dedup_by(|a, b| (a.0, &a.1.container) == (b.0, &b.1.container));
     found
 }
 

@@ -1,10 +1,8 @@
 //! How much of a GPU a workload's annotations ask for.
 
-use std::collections::BTreeSet;
-
 use super::super::pod::Pod;
 use super::super::reference::number;
-use crate::model::{MAX_NAME_LENGTH, Text, quantity};
+use crate::model::{ContainerSpec, MAX_NAME_LENGTH, Text, quantity};
 
 pub const FRACTION: &str = "gpu-fraction";
 pub const MEMORY: &str = "gpu-memory";
@@ -18,46 +16,29 @@ pub enum Amount {
     Bytes { request: u64, limit: u64 },
 }
 
-/// Each container that asks, and how much of each of its GPUs. That is `None` if no annotation of it can be read.
+/// Each request's container, and how much it asks of each of its GPUs. That is `None` if it can't be read.
 pub fn of(pod: &mut Pod) -> Vec<(Text, Option<Amount>)> {
-    let keys = pod
-        .view
-        .spec
-        .into_iter()
-        .flat_map(|spec| spec.annotations.keys());
-    let named: BTreeSet<&str> = keys
-        .filter_map(|key| {
-            let (container, kind) = key
-                .strip_prefix(PER_CONTAINER)?
-                .rsplit_once(".gpu-memory.")?;
-            (["request", "limit"].contains(&kind) && is_name(container)).then_some(container)
-        })
-        .collect();
-    let each: Vec<_> = named
-        .into_iter()
-        .map(|it| (Text::from(it), of_container(pod, it)))
-        .collect();
-    let has_older = pod
+    let mut requests = Vec::new();
+    for ContainerSpec { name, .. } in pod.view.spec.into_iter().flat_map(|spec| &spec.containers) {
+        let keys =
+            ["request", "limit"].map(|kind| format!("{PER_CONTAINER}{name}.gpu-memory.{kind}"));
+        if keys.iter().any(|key| pod.annotation(key).is_some()) {
+            requests.push((name.clone(), of_container(pod, &keys)));
+        }
+    }
+    if pod
         .annotation(FRACTION)
         .or(pod.annotation(MEMORY))
-        .is_some();
-    match container(pod) {
-        Some(container) if has_older && each.iter().all(|it| it.1.is_none()) => {
-            vec![(container, of_pod(pod))]
-        }
-        _ => each,
+        .is_some()
+    {
+        requests.extend(container(pod).map(|container| (container, of_pod(pod))));
     }
+    requests
 }
 
 /// As with any Kubernetes resource, a limit alone is the request too.
-fn of_container(pod: &mut Pod, container: &str) -> Option<Amount> {
-    let [request, limit] = ["request", "limit"].map(|kind| {
-        read(
-            pod,
-            &format!("{PER_CONTAINER}{container}.gpu-memory.{kind}"),
-            bytes,
-        )
-    });
+fn of_container(pod: &mut Pod, keys: &[String; 2]) -> Option<Amount> {
+    let [request, limit] = keys.each_ref().map(|key| read(pod, key, bytes));
     Some(Amount::Bytes {
         request: request.or(limit)?,
         limit: limit.max(request)?,
@@ -101,15 +82,13 @@ fn read<T>(pod: &mut Pod, key: &str, parse: fn(&str) -> Option<T>) -> Option<T> 
     value
 }
 
-fn is_name(name: &str) -> bool {
-    (1..=MAX_NAME_LENGTH).contains(&name.len())
-}
-
 /// The container that the annotation names, else the first.
 fn container(pod: &Pod) -> Option<Text> {
     let specs = pod.view.spec.iter().flat_map(|spec| &spec.containers);
     let in_spec = specs.filter(|spec| !spec.init).map(|spec| &spec.name);
     let mut all = in_spec.chain(pod.view.listed.containers.iter().map(|listed| &listed.name));
-    let named = pod.annotation(CONTAINER).filter(|name| is_name(name));
+    let named = pod
+        .annotation(CONTAINER)
+        .filter(|name| (1..=MAX_NAME_LENGTH).contains(&name.len()));
     named.map(Text::from).or_else(|| all.next().cloned())
 }
