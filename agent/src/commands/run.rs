@@ -14,9 +14,9 @@ use crate::commands::cli::RunArgs;
 use crate::engine::Engine;
 use crate::model::Checkpoint;
 use crate::store::{self, Keeper, Notice};
-use crate::system::clock;
 use crate::system::heap::Ebb;
 use crate::system::stop::Stop;
+use crate::system::{clock, code};
 
 /// The first export waits this long at most for the sources, and the sources for the store.
 const WARM_UP: Duration = Duration::from_secs(3);
@@ -70,48 +70,53 @@ pub async fn run(args: RunArgs, mut ignored: Vec<String>) -> Result<ExitCode> {
         .for_each(|checkpoint| engine.resume(checkpoint));
 
     let mut exports = schedule(WARM_UP, interval);
-    let mut exported = false;
+    let (mut exported, mut ticks) = (false, 0_u8);
     let mut ebb = Ebb::default();
     while sinks.have_readers() {
         keeper.add(engine.take_records());
         sinks.announce(engine.take_events(), &mut keeper);
         tokio::select! {
-            () = stop.requested() => break,
-            _ = release.recv() => engine.release_driver(),
-            _ = resume.recv() => engine.resume_driver(),
-            _ = exports.tick() => {
-                exported = true;
-                engine.acknowledge(&sinks.take_receipts());
-                let snapshot = engine.snapshot();
-                keeper.want_checkpoint();
-                ebb.note(snapshot.accounts.len(), clock::now());
-                sinks.publish(snapshot, &keeper);
-            }
-            notice = keeper.next() => match notice {
-                Notice::WantsCheckpoint => {
-                    let (records, checkpoint) = engine.checkpoint();
-                    keeper.add(records);
-                    keeper.commit(checkpoint);
-                }
-                Notice::Resumed(checkpoint) => engine.resume(checkpoint),
-                Notice::Locked => bail!("another agent has taken --state-dir. This one ends, so that nothing is billed twice"),
-                Notice::Progress => {}
-            },
-            events = sinks.settled() => sinks.settle(events, &mut keeper),
-            () = sinks.listing_wanted() => {
-                engine.recheck_holders().await;
-                sinks.answer(&engine.listing());
-            }
-            () = engine.step() => {
-                if engine.has_outgrown_checkpoint() {
-                    keeper.want_checkpoint_soon();
-                }
-                if !exported && engine.is_warm() {
-                    exported = true;
-                    exports = schedule(Duration::ZERO, interval);
-                }
-            }
+                    () = stop.requested() => break,
+                    _ = release.recv() => engine.release_driver(),
+                    _ = resume.recv() => engine.resume_driver(),
+                    _ = exports.tick() => {
+                        exported = true;
+                        ticks = ticks.saturating_add(1);
+                        // By now every source and sink has started.
+                        if ticks == 2 {
+         code::unmap_unused();
         }
+                        engine.acknowledge(&sinks.take_receipts());
+                        let snapshot = engine.snapshot();
+                        keeper.want_checkpoint();
+                        ebb.note(snapshot.accounts.len(), clock::now());
+                        sinks.publish(snapshot, &keeper);
+                    }
+                    notice = keeper.next() => match notice {
+                        Notice::WantsCheckpoint => {
+                            let (records, checkpoint) = engine.checkpoint();
+                            keeper.add(records);
+                            keeper.commit(checkpoint);
+                        }
+                        Notice::Resumed(checkpoint) => engine.resume(checkpoint),
+                        Notice::Locked => bail!("another agent has taken --state-dir. This one ends, so that nothing is billed twice"),
+                        Notice::Progress => {}
+                    },
+                    events = sinks.settled() => sinks.settle(events, &mut keeper),
+                    () = sinks.listing_wanted() => {
+                        engine.recheck_holders().await;
+                        sinks.answer(&engine.listing());
+                    }
+                    () = engine.step() => {
+                        if engine.has_outgrown_checkpoint() {
+                            keeper.want_checkpoint_soon();
+                        }
+                        if !exported && engine.is_warm() {
+                            exported = true;
+                            exports = schedule(Duration::ZERO, interval);
+                        }
+                    }
+                }
     }
     close(engine, keeper, sinks).await;
     Ok(ExitCode::SUCCESS)
