@@ -148,7 +148,9 @@ pub fn fargate_and_virtual_nodes_get_no_agent(cluster: &mut Cluster) -> Result<(
         Ok(placed)
     });
     sh("kubectl delete node fargate virtual machine")?;
+    // The controller would take minutes to remove the pod of a node that has gone.
     eventually(|| {
+        sh("kubectl --namespace gpuledger delete pod --field-selector status.phase=Pending")?;
         ensure!(cluster.kube.pods(AGENT)?.len() == 1, "other agents remain");
         Ok(())
     })?;
