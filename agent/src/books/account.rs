@@ -17,7 +17,7 @@ pub struct Account {
     owner: Option<Arc<Owner>>,
     totals: Totals,
     period: Period,
-    device: Arc<Device>,
+    pub device: Arc<Device>,
     pub opened: Time,
     /// The record that is open. It gets its labels and its end as it is closed.
     record: Record,

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::period::{Period, videos};
 use crate::model::{
-    BUSY, DeviceGauges, DeviceRow, GpuEngine, Sensors, Serial, THROTTLE_REASONS, Totals, nanos,
+    BUSY, Device, DeviceGauges, DeviceRow, GpuEngine, Quantity, Sensors, Serial, THROTTLE_REASONS,
+    Totals, nanos,
 };
 
 pub struct DeviceTotals {
@@ -80,11 +81,22 @@ impl DeviceTotals {
                 .map_or(0.0, |gauges| gauges.device.capacity())
     }
 
-    /// `is_last` says that no later snapshot can make up for a counter that is left out.
-    pub fn row(&self, is_last: bool) -> Option<DeviceRow> {
-        let gauges = self.gauges.as_ref()?;
+    /// `is_last` says that no later snapshot can make up for a counter that is left out. What the
+    /// `nameless` accounts have gathered is shown once they are, so that each snapshot balances.
+    pub fn row(&self, nameless: &[(&Device, Totals)], is_last: bool) -> Option<DeviceRow> {
+        let (gauges, mut totals) = (self.gauges.as_ref()?, self.totals);
+        for (on, gathered) in nameless {
+            if on.id == gauges.device.id {
+                for work in GpuEngine::ALL.map(Quantity::Work) {
+                    totals.take_off(work, gathered.get(work));
+                }
+            }
+            if *on.parent.as_ref().unwrap_or(&on.id) == gauges.device.id {
+                totals.take_off(Quantity::Energy, gathered.get(Quantity::Energy));
+            }
+        }
         let (device, is_gone) = (&gauges.device, gauges.retired.is_some());
-        let timed = Some(&self.totals).filter(|_| gauges.is_timed || is_gone || is_last);
+        let timed = Some(&totals).filter(|_| gauges.is_timed || is_gone || is_last);
         let busy = timed.and_then(|totals| totals.time(BUSY));
         let fractions = match is_gone {
             true => busy.map(|_| Default::default()),
@@ -105,8 +117,7 @@ impl DeviceTotals {
             decoder,
             memory_used: gauges.memory_used,
             memory_limit: gauges.memory_limit,
-            energy: self
-                .totals
+            energy: totals
                 .energy()
                 .filter(|_| gauges.is_metered || is_gone || is_last),
             sensors: Sensors {

@@ -389,10 +389,15 @@ impl Books {
 
     /// `is_last` puts in every counter, even those that aren't being measured.
     pub fn snapshot(&self, time: Time, is_last: bool) -> Snapshot {
+        let nameless = self
+            .accounts
+            .values()
+            .filter_map(|it| Some((&*it.device, it.nameless()?)));
+        let nameless: Vec<_> = nameless.collect();
         let mut devices: Vec<DeviceRow> = self
             .devices
             .values()
-            .filter_map(|device| device.row(is_last))
+            .filter_map(|device| device.row(&nameless, is_last))
             .collect();
         devices.sort_by_cached_key(|DeviceRow { device, .. }| {
             let gpu = device.parent.as_ref().unwrap_or(&device.id).clone();

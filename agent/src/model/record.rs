@@ -43,6 +43,13 @@ impl Totals {
         }
     }
 
+    /// What is unknown stays so.
+    pub fn take_off(&mut self, quantity: Quantity, amount: Option<u64>) {
+        if let Some(total) = &mut self.0[Self::place(quantity)] {
+            *total = total.saturating_sub(amount.unwrap_or(0));
+        }
+    }
+
     pub fn get(&self, quantity: Quantity) -> Option<u64> {
         self.0[Self::place(quantity)]
     }

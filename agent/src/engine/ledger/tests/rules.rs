@@ -546,3 +546,23 @@ fn a_pod_waits_half_a_minute_for_the_api_servers_first_answer() {
         assert_eq!(labels.collect::<Vec<_>>(), teams, "after {seconds} s");
     }
 }
+
+#[test]
+fn a_snapshot_balances_while_an_owner_waits_for_its_names() {
+    let mut bench = Bench::new();
+    bench.start(1, "train");
+    bench.seconds(2, &[(1, 50)]);
+    for busy in [Duration::ZERO, SECOND] {
+        let Snapshot {
+            devices, accounts, ..
+        } = bench.snapshot();
+        assert_eq!(devices[0].busy, Some(busy));
+        assert_eq!(
+            accounts.iter().filter_map(|row| row.busy).sum::<Duration>(),
+            busy
+        );
+        let energy = accounts.iter().filter_map(|row| Some(row.energy?.0));
+        assert_eq!(devices[0].energy, Some(Millijoules(energy.sum())));
+        bench.name(&["train"]);
+    }
+}
