@@ -148,10 +148,15 @@ pub fn fargate_and_virtual_nodes_get_no_agent(cluster: &mut Cluster) -> Result<(
         Ok(placed)
     });
     sh("kubectl delete node fargate virtual machine")?;
-    // The controller would take minutes to remove the pod of a node that has gone.
+    // The controller would take minutes to remove the pods of a node that has gone.
     eventually(|| {
-        sh("kubectl --namespace gpuledger delete pod --field-selector status.phase=Pending")?;
-        ensure!(cluster.kube.pods(AGENT)?.len() == 1, "other agents remain");
+        sh("kubectl delete pod --all-namespaces --field-selector status.phase=Pending")?;
+        for daemon in [AGENT, "app=elder"] {
+            ensure!(
+                cluster.kube.pods(daemon)?.len() == 1,
+                "others of {daemon} remain"
+            );
+        }
         Ok(())
     })?;
     let placed = placed?;

@@ -89,10 +89,11 @@ pub const ALL: &[Check] = &[
     check!(lifecycle::a_finished_job_stops_being_billed),
     check!(lifecycle::an_init_container_is_billed_and_not_accused),
     check!(lifecycle::a_restarted_container_keeps_its_series),
-    check!(operator::the_driver_can_be_replaced_during_each_modes_pause),
     check!(continuity::a_restart_of_the_kubelet_breaks_no_series),
     check!(continuity::a_restart_of_the_api_server_breaks_no_series),
     check!(continuity::a_pod_recreated_under_its_name_is_a_new_account),
+    // Measured series have a gap during a pause, so it comes after the checks that allow none.
+    check!(operator::the_driver_can_be_replaced_during_each_modes_pause),
     check!(accounts::no_series_names_the_agents_pod).smoke(),
     check!(install::deleting_the_daemonset_leaves_no_ebpf_program)
         .smoke()

@@ -9,7 +9,10 @@ use crate::hardware::{self, TENTHS};
 use crate::kubernetes::NODE;
 use crate::process::{sh, within};
 
-const UNMOUNT: &str = "umount /run/nvidia/driver";
+/// The workloads don't load the simulated library, so any process that has it is the agent's.
+fn is_driver_loaded() -> Result<bool> {
+    Ok(!sh("grep -ls libnvidia-ml /proc/[0-9]*/maps || true")?.is_empty())
+}
 
 pub fn the_driver_can_be_replaced_during_each_modes_pause(cluster: &mut Cluster) -> Result<()> {
     let model = &hardware::gpus()[TENTHS.gpu].model;
@@ -24,10 +27,13 @@ pub fn the_driver_can_be_replaced_during_each_modes_pause(cluster: &mut Cluster)
             ))
         };
         cluster.until(|books| books.expect_source("nvml", true))?;
-        ensure!(sh(UNMOUNT).is_err(), "the agent did not have the driver");
+        ensure!(is_driver_loaded()?, "the agent did not have the driver");
 
         label(pause)?;
-        within(AGENT_LIMIT, || sh(UNMOUNT))?;
+        within(AGENT_LIMIT, || {
+            ensure!(!is_driver_loaded()?, "the agent still has the driver");
+            sh("umount /run/nvidia/driver")
+        })?;
         cluster.until(|books| books.expect_source("nvml", false))?;
         let held = cluster.books.one(HELD, &account)?.last();
         cluster.pass_exports(2)?;
