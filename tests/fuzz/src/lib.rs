@@ -17,6 +17,30 @@ mod node {
     pub mod allocation;
 }
 
+#[path = "../../../agent/src/report"]
+mod report {
+    pub mod bill;
+    mod dates;
+    mod entry;
+    pub mod keys;
+    mod numbers;
+    mod overlaps;
+    pub mod prices;
+    pub mod print;
+    pub mod query;
+    mod spans;
+    mod sums;
+    mod tally;
+    mod warnings;
+
+    pub mod read {
+        mod fields;
+        pub mod intake;
+        mod json;
+        pub mod lines;
+    }
+}
+
 #[path = "../../../agent/src/sources"]
 mod sources {
     pub mod cgroup;
@@ -54,8 +78,13 @@ mod sources {
     }
 }
 
+#[path = "../../../agent/src/text/mod.rs"]
+mod text;
+
 mod allocators;
 mod files;
+mod records;
 
 pub use allocators::*;
 pub use files::*;
+pub use records::*;
