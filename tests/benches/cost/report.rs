@@ -163,7 +163,9 @@ fn best_of(count: usize, source: &Path) -> Run {
     let run = |_| {
         let mut command =
             Command::new(binaries::tool("time").expect("the benchmark needs GNU time"));
+        // The agent would warn of the benchmark's own variables, in the stream that `time` prints to.
         command
+            .env_clear()
             .arg("--format=%M")
             .arg(binaries::agent())
             .arg("report")
