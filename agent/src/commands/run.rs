@@ -76,47 +76,47 @@ pub async fn run(args: RunArgs, mut ignored: Vec<String>) -> Result<ExitCode> {
         keeper.add(engine.take_records());
         sinks.announce(engine.take_events(), &mut keeper);
         tokio::select! {
-                    () = stop.requested() => break,
-                    _ = release.recv() => engine.release_driver(),
-                    _ = resume.recv() => engine.resume_driver(),
-                    _ = exports.tick() => {
-                        exported = true;
-                        ticks = ticks.saturating_add(1);
-                        // By now every source and sink has started.
-                        if ticks == 2 {
-         code::unmap_unused();
-        }
-                        engine.acknowledge(&sinks.take_receipts());
-                        let snapshot = engine.snapshot();
-                        keeper.want_checkpoint();
-                        ebb.note(snapshot.accounts.len(), clock::now());
-                        sinks.publish(snapshot, &keeper);
-                    }
-                    notice = keeper.next() => match notice {
-                        Notice::WantsCheckpoint => {
-                            let (records, checkpoint) = engine.checkpoint();
-                            keeper.add(records);
-                            keeper.commit(checkpoint);
-                        }
-                        Notice::Resumed(checkpoint) => engine.resume(checkpoint),
-                        Notice::Locked => bail!("another agent has taken --state-dir. This one ends, so that nothing is billed twice"),
-                        Notice::Progress => {}
-                    },
-                    events = sinks.settled() => sinks.settle(events, &mut keeper),
-                    () = sinks.listing_wanted() => {
-                        engine.recheck_holders().await;
-                        sinks.answer(&engine.listing());
-                    }
-                    () = engine.step() => {
-                        if engine.has_outgrown_checkpoint() {
-                            keeper.want_checkpoint_soon();
-                        }
-                        if !exported && engine.is_warm() {
-                            exported = true;
-                            exports = schedule(Duration::ZERO, interval);
-                        }
-                    }
+            () = stop.requested() => break,
+            _ = release.recv() => engine.release_driver(),
+            _ = resume.recv() => engine.resume_driver(),
+            _ = exports.tick() => {
+                exported = true;
+                ticks = ticks.saturating_add(1);
+                // By now every source and sink has started.
+                if ticks == 2 {
+                    code::unmap_unused();
                 }
+                engine.acknowledge(&sinks.take_receipts());
+                let snapshot = engine.snapshot();
+                keeper.want_checkpoint();
+                ebb.note(snapshot.accounts.len(), clock::now());
+                sinks.publish(snapshot, &keeper);
+            }
+            notice = keeper.next() => match notice {
+                Notice::WantsCheckpoint => {
+                    let (records, checkpoint) = engine.checkpoint();
+                    keeper.add(records);
+                    keeper.commit(checkpoint);
+                }
+                Notice::Resumed(checkpoint) => engine.resume(checkpoint),
+                Notice::Locked => bail!("another agent has taken --state-dir. This one ends, so that nothing is billed twice"),
+                Notice::Progress => {}
+            },
+            events = sinks.settled() => sinks.settle(events, &mut keeper),
+            () = sinks.listing_wanted() => {
+                engine.recheck_holders().await;
+                sinks.answer(&engine.listing());
+            }
+            () = engine.step() => {
+                if engine.has_outgrown_checkpoint() {
+                    keeper.want_checkpoint_soon();
+                }
+                if !exported && engine.is_warm() {
+                    exported = true;
+                    exports = schedule(Duration::ZERO, interval);
+                }
+            }
+        }
     }
     close(engine, keeper, sinks).await;
     Ok(ExitCode::SUCCESS)
