@@ -389,11 +389,8 @@ impl Books {
 
     /// `is_last` puts in every counter, even those that aren't being measured.
     pub fn snapshot(&self, time: Time, is_last: bool) -> Snapshot {
-        let nameless = self
-            .accounts
-            .values()
-            .filter_map(|it| Some((&*it.device, it.nameless()?)));
-        let nameless: Vec<_> = nameless.collect();
+        let on_device = |(key, totals)| (&*self.accounts[&key].device, totals);
+        let nameless: Vec<_> = self.nameless().map(on_device).collect();
         let mut devices: Vec<DeviceRow> = self
             .devices
             .values()

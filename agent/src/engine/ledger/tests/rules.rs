@@ -1,3 +1,5 @@
+//! The rules of accounting, one case each.
+
 use AllocationState::*;
 
 use super::*;
