@@ -166,6 +166,16 @@ fn standard_variables_alone_select_the_push_and_its_interval() {
 }
 
 #[test]
+fn a_format_and_a_protocol_are_taken_in_capitals() {
+    let (node, receiver) = (Node::new(&gpus(1)), Receiver::new(Protocol::Grpc));
+    let mut command = node.command(&["run", "--stdout", "JSON", "--otlp-protocol", "GRPC"]);
+    command.env("OTEL_EXPORTER_OTLP_ENDPOINT", receiver.endpoint());
+    let agent = Agent::spawn(command);
+    agent.until("a snapshot is printed", |books| books.is_up("nvml"));
+    wait_until("a push arrives", || !receiver.points().is_empty());
+}
+
+#[test]
 fn an_unknown_value_or_variable_gets_one_warning_and_the_push_goes_on() {
     for (protocol, name) in [(Protocol::Grpc, "thrift"), (Protocol::Http, "http/json")] {
         let node = Node::new(&gpus(1));

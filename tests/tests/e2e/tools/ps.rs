@@ -128,10 +128,9 @@ fn it_filters_by_gpu_namespace_and_state_beside_a_running_agent() {
     check(&["--namespace", "dev"], &["notebook", "miner"]);
     check(&["-n", "search, Dev"], &["notebook", "miner"]);
     check(&["--state", "unrequested,idle"], &["notebook", "miner"]);
-    check(
-        &["--state", "exempt", "--exempt", "namespace=dev"],
-        &["miner"],
-    );
+    for rule in ["namespace=dev", "namespace=\"dev\""] {
+        check(&["--state", "exempt", "--exempt", rule], &["miner"]);
+    }
     let rows = check(&["-n", "ml", "-s", "allocated"], &["train"]);
     assert_eq!(rows[0]["process.pid"], train.pid());
     assert_eq!(rows[0]["gpu.workload.memory.usage"], 20_u64 << 30);
