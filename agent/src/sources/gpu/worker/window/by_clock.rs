@@ -13,7 +13,8 @@ use crate::sources::gpu::worker::line::Fault;
 const PROMISED: Duration = Duration::from_secs(11);
 /// How much later than it seems a window begins, in microseconds. The previous window often ended
 /// on a tick. If that was idle it left no stamp to start after, and would thin this window too.
-const MARGIN: u64 = 20_000;
+/// It is narrow, as it also hides this window's first tick if that ends so early.
+const MARGIN: u64 = 8_000;
 
 pub fn cut(driver: &mut impl Ring, cursor: &mut Cursor) -> Result<Option<Cut>, Fault> {
     // The rate comes first, so that process samples which work have seen the tick that it saw.
