@@ -79,7 +79,8 @@ impl Scene {
             .concat(),
         );
         // Meanwhile the GPUs idle, and the agent learns what they draw when they do.
-        let prometheus = Prometheus::start(&port, Duration::from_millis(500), rules)?;
+        // Scrapes in step with a load would see the same phase of each gauge every time.
+        let prometheus = Prometheus::start(&port, Duration::from_millis(430), rules)?;
 
         train.run(Context::on(0).duty(0.6).memory_mib(48 << 10));
         serve.run(Context::on(0).duty(0.1).memory_mib(2 << 10));
