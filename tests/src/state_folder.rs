@@ -126,6 +126,12 @@ fn insert(file: &Connection, record: &Row) -> rusqlite::Result<()> {
     for name in ["event.name", "gpu.ledger.id", "log.record.uid"] {
         take(name);
     }
+    if let Some(share) = labels
+        .get_mut("gpu.device.share")
+        .filter(|it| it.is_number())
+    {
+        *share = share.to_string().into();
+    }
     file.execute(
         "INSERT INTO labels VALUES (?, ?)",
         (sequence, Value::from(labels).to_string()),

@@ -117,7 +117,11 @@ impl Account {
         self.has_past = true;
     }
 
-    pub fn show(&mut self, gauges: AccountGauges, now: Moment) {
+    pub fn show(&mut self, mut gauges: AccountGauges, now: Moment) {
+        // No series has this label, so two infos that differed only in it would be one series twice.
+        if let Some(info) = &mut gauges.info {
+            info.is_reservation = false;
+        }
         let replaced = std::mem::replace(&mut self.gauges, gauges).info;
         if replaced != self.gauges.info {
             self.former

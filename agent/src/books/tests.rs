@@ -38,6 +38,7 @@ fn info(state: AllocationState) -> AccountGauges {
         state,
         sharing: Sharing::None,
         resource: None,
+        is_reservation: false,
         attribution: Attribution::Measured,
     };
     AccountGauges {

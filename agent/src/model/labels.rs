@@ -13,6 +13,9 @@ pub const DEVICE_ID: &str = "hw.id";
 pub const MODEL: &str = "hw.model";
 pub const PARENT: &str = "hw.parent";
 pub const MIG_PROFILE: &str = "gpu.mig.profile";
+/// How much of a physical GPU an account's device is. Records show this label as a number.
+pub const DEVICE_SHARE: &str = "gpu.device.share";
+pub const RESERVATION: &str = "gpu.allocation.reservation";
 pub const LEDGER_ID: &str = "gpu.ledger.id";
 pub const NAMESPACE: &str = "k8s.namespace.name";
 pub const POD_NAME: &str = "k8s.pod.name";
@@ -133,12 +136,18 @@ pub fn record_labels(
 ) -> Arc<[Label]> {
     let sharing: Option<Text> = info.map(|info| info.sharing.name().into());
     let resource = info.and_then(|info| info.resource.as_ref());
+    let reservation = info.is_some_and(|info| info.is_reservation);
+    let reservation: Option<Text> = reservation.then(|| "true".into());
+    let share: Option<Text> =
+        (owner.is_some() && device.share > 0.0).then(|| device.share.to_string().into());
     known([(NODE_NAME, Some(node))])
         .chain(device_labels(device))
         .chain(owner.into_iter().flat_map(owner_labels))
         .chain(known([
             ("gpu.sharing", sharing.as_ref()),
             (RESOURCE, resource),
+            (RESERVATION, reservation.as_ref()),
+            (DEVICE_SHARE, share.as_ref()),
         ]))
         .collect()
 }

@@ -129,6 +129,8 @@ pub struct Info {
     pub attribution: Attribution,
     pub sharing: Sharing,
     pub resource: Option<Text>,
+    /// Whether a pod of KAI or Run:ai holds the device only on behalf of other pods. Only records say so.
+    pub is_reservation: bool,
 }
 
 macro_rules! label_values {

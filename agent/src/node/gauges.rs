@@ -149,6 +149,7 @@ fn info(state: &DeviceState, occupancy: &Occupancy, now: Moment) -> Info {
             (sharing, _) => sharing.unwrap_or(Sharing::None),
         },
         resource: allocation.map(|it| it.resource.clone()),
+        is_reservation: allocation.is_some_and(|it| it.is_reservation),
     }
 }
 

@@ -72,6 +72,7 @@ pub fn account(serial: u64, device: &DeviceRow, owner: Arc<Owner>, utilization: 
             attribution: Attribution::Measured,
             sharing: Sharing::Replica,
             resource: Some("nvidia.com/gpu".into()),
+            is_reservation: false,
         }),
         former_infos: Vec::new(),
     }

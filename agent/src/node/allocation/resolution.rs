@@ -69,6 +69,8 @@ pub struct Allocation {
     /// Bytes.
     pub memory_limit: Option<u64>,
     pub sharing: Sharing,
+    /// Whether a pod of KAI or Run:ai holds it only on behalf of other pods.
+    pub is_reservation: bool,
 }
 
 /// An ID or annotation that can't be read.
@@ -121,6 +123,7 @@ impl Allocation {
             share: device.share * fraction.min(1.0),
             memory_limit: device.parent.as_ref().and(device.memory_total),
             sharing,
+            is_reservation: false,
             device,
         }
     }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::xid;
 use crate::model::{
-    BUSY, DEVICE_ID, Event, EventKind, GpuEngine, LEDGER_ID, Label, Millijoules, NODE_NAME,
-    Quantity, Record, Text, device_labels, label, owner_labels,
+    BUSY, DEVICE_ID, DEVICE_SHARE, Event, EventKind, GpuEngine, LEDGER_ID, Label, Millijoules,
+    NODE_NAME, Quantity, Record, Text, device_labels, label, owner_labels,
 };
 use crate::text::{owner_name, owner_name_in, timestamp};
 
@@ -94,7 +94,10 @@ impl EventRecord {
             .into_iter()
             .chain(event.id.clone().map(|id| ("log.record.uid".into(), id)))
             .chain(labels)
-            .map(|(key, value)| (key, Field::Text(value)))
+            .map(|(key, value)| {
+                let number = (key == DEVICE_SHARE).then(|| value.parse().ok()).flatten();
+                (key, number.map_or(Field::Text(value), Field::Number))
+            })
             .chain(details.into_iter().map(|(key, field)| (key.into(), field)))
             .collect();
         EventRecord {

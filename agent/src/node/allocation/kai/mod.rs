@@ -45,6 +45,9 @@ impl Allocator for Kai {
         for (reservation, mut asked) in reservations.iter_mut().zip(asked) {
             let allocations = &mut reservation.resolution.allocations;
             reservation.reserved = allocations.iter().map(|it| it.device.id.clone()).collect();
+            for allocation in allocations.iter_mut() {
+                allocation.is_reservation = true;
+            }
             if let Some(reserved) = allocations.first_mut().filter(|_| !asked.is_empty()) {
                 // The reservation is billed only for what is left.
                 let shares = asked
