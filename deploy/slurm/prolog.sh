@@ -27,9 +27,23 @@ job() {
         "GPUS=$SLURM_JOB_GPUS" "VISIBLE=$CUDA_VISIBLE_DEVICES" "MPS=$CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"
 }
 
-# Which device file each of Slurm's GPU numbers stands for, and how many shards it has.
+# apart COMMAND...: under cgroup v2, `slurmd -G` lifts the CPU and memory limits of its cgroup, which here is the daemon's.
+# So the command gets a cgroup of its own. Unless that is named `slurmd`, it would move itself to one that is.
+apart() {
+    own=/sys/fs/cgroup$(sed -n 's/^0:://p' /proc/self/cgroup)
+    if [ ! -w /sys/fs/cgroup/cgroup.subtree_control ]; then
+        "$@"
+        return
+    fi
+    spare=${own%/*}/gpuledger.$$
+    # shellcheck disable=SC2016 # The inner shell expands them.
+    mkdir -p "$spare/slurmd" && sh -c 'echo $$ >"$0/cgroup.procs" && exec "$@"' "$spare/slurmd" "$@"
+    rmdir "$spare/slurmd" "$spare"
+}
+
+# Which device file each of Slurm's GPU numbers stands for, and how many shards it has. `-v` outranks `SlurmdDebug=error`.
 devices() {
-    timeout 20 slurmd -G -N "$SLURMD_NODENAME" 2>&1 | grep 'Gres Name='
+    apart timeout 20 slurmd -G -v -N "$SLURMD_NODENAME" 2>&1 | grep 'Gres Name='
 }
 
 # Only the controller knows how many shards a job has.

@@ -2,6 +2,9 @@
 
 use crate::model::{GpuName, Minor};
 
+/// No node has this many GPUs and MIG devices, nor this many files for them.
+pub const MAX_GPUS: usize = 1024;
+
 /// The node's GPUs and MIG devices in the order of Slurm's numbers, each with how many shards it has.
 #[derive(Debug, Default, PartialEq)]
 pub struct Table(pub Vec<(GpuName, u32)>);
@@ -31,8 +34,12 @@ fn devices(lines: &str, resource: &str, minors: &str) -> Vec<(GpuName, u32)> {
         let Some(files) = field("File=").filter(|_| field("Name=") == Some(resource)) else {
             continue;
         };
-        let count = field("Count=").and_then(|it| it.parse().ok()).unwrap_or(0);
-        for file in files.split(',') {
+        let files: Vec<String> = expand(files).take(MAX_GPUS).collect();
+        // A line's count is divided evenly among its GPUs.
+        let gpus = files.iter().filter(|it| !it.contains("nvidia-cap")).count();
+        let count: u32 = field("Count=").and_then(|it| it.parse().ok()).unwrap_or(0);
+        let count = count / gpus.max(1) as u32;
+        for file in files {
             let name = file.rsplit('/').next().unwrap_or_default();
             match (name.strip_prefix("nvidia-cap"), devices.last_mut()) {
                 (Some(minor), Some((last, _))) => {
@@ -47,8 +54,30 @@ fn devices(lines: &str, resource: &str, minors: &str) -> Vec<(GpuName, u32)> {
                 }
             }
         }
+        devices.truncate(MAX_GPUS);
     }
     devices
+}
+
+/// The files of a list such as `/dev/nvidia[0,2-3],/dev/nvidia7`, which Slurm prints as `gres.conf` has it.
+fn expand(list: &str) -> impl Iterator<Item = String> {
+    let mut is_in_brackets = false;
+    let items = list.split(move |sign| {
+        is_in_brackets = sign == '[' || is_in_brackets && sign != ']';
+        sign == ',' && !is_in_brackets
+    });
+    items.flat_map(|item| expand_ranges(item).unwrap_or_else(|| vec![item.to_owned()]))
+}
+
+fn expand_ranges(item: &str) -> Option<Vec<String>> {
+    let (stem, ranges) = item.strip_suffix(']')?.split_once('[')?;
+    let ranges = ranges.split(',').map(|range| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some(first.parse::<u32>().ok()?..=last.parse().ok()?)
+    });
+    let numbers = ranges.collect::<Option<Vec<_>>>()?.into_iter().flatten();
+    let files = numbers.map(|number| format!("{stem}{number}"));
+    Some(files.take(MAX_GPUS).collect())
 }
 
 /// From a line such as `gpu0/gi1/ci0/access 13`.
@@ -108,10 +137,33 @@ mod tests {
             gpu_instance: 1,
             compute_instance: 0,
         };
-        for lines in [line(&files.join(",")), files.map(line).concat()] {
+        let range = line("/dev/nvidia2,/dev/nvidia-caps/nvidia-cap[21-22]");
+        for lines in [line(&files.join(",")), files.map(line).concat(), range] {
             let table = Table::parse(&format!("{whole}{lines}"), minors);
             assert_eq!(table.0, [(GpuName::Minor(Minor(3)), 4), (mig.clone(), 0)]);
         }
+    }
+
+    #[test]
+    fn each_file_of_a_range_is_a_gpu() {
+        let table = |files: &str| {
+            let line = format!("Gres Name=gpu Type=a100 Count=4 Index=0 ID=7 File={files} (null)");
+            let shards = "Gres Name=shard Type=a100 Count=8 ID=1 File=/dev/nvidia[2-3] (null)";
+            Table::parse(&format!("{line}\n{shards}"), "").0
+        };
+        for (files, minors) in [
+            ("/dev/nvidia[0-3]", &[0, 1, 2, 3][..]),
+            ("/dev/nvidia[0,2-3]", &[0, 2, 3]),
+            ("/dev/nvidia[4]", &[4]),
+            ("/dev/nvidia1[0-1]", &[10, 11]),
+            ("/dev/nvidia[8-10],/dev/nvidia0,/dev/nvidia[2,5]", &[8, 9, 10, 0, 2, 5]),
+        ] {
+            let shards = |minor| if minor == 2 || minor == 3 { 4 } else { 0 };
+            let gpus = minors.iter().map(|&it| (GpuName::Minor(Minor(it)), shards(it)));
+            assert_eq!(table(files), gpus.collect::<Vec<_>>(), "{files}");
+        }
+        assert_eq!(table("/dev/nvidia[0-x]"), [(GpuName::Unknown, 0)]);
+        assert_eq!(table("/dev/nvidia[0-4000000000]").len(), MAX_GPUS);
     }
 
     #[test]

@@ -2,11 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::gres::{self, Amount, Table};
+use super::gres::{self, Amount, MAX_GPUS, Table};
 use crate::model::{DeviceId, GpuName, JobGpu, Part, RunningJob, SlurmJob, Text, Uid, User, name};
 
-/// No node has this many GPUs and MIG devices.
-const MAX_GPUS: usize = 1024;
 const NO_TABLE: &str = "the prolog got nothing from `slurmd -G`, so Slurm's GPU numbers are taken for NVML's, and shards for whole GPUs";
 const NO_SHARDS: &str =
     "the prolog got no count of shards from `scontrol`, so the job is billed for whole GPUs";

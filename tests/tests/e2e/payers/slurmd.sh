@@ -1,8 +1,8 @@
 #!/bin/sh
-# slurmd.sh NODE DEPLOY: runs a Slurm of one node with its accounting, then a mix of jobs, and prints what sacct has.
+# slurmd.sh NODE DEPLOY GRES_TYPES: runs a Slurm of one node with its accounting, then a mix of jobs, and prints what sacct has.
 # NODE is the test node's root. Run it as the first process of new PID, mount and network namespaces.
 set -eu
-node=$1 deploy=$2 work=$1/slurm name=n$(basename "$1" | tr -dc a-zA-Z0-9)
+node=$1 deploy=$2 types=$3 work=$1/slurm name=n$(basename "$1" | tr -dc a-zA-Z0-9)
 exec 3>&1 >&2
 ip link set lo up
 # Slurm resolves no name on a machine whose only address is loopback's.
@@ -14,6 +14,9 @@ mount --bind "$node/run" /run
 mount --bind "$work/etc" /etc/slurm
 cd "$work"
 
+# Where the types include shards, Slurm itself expands the ranges of gres.conf.
+shards=
+[ "$types" = gpu ] || shards=yes
 cat >etc/slurm.conf <<END
 ClusterName=test
 SlurmctldHost=$(hostname -s)(127.0.0.1)
@@ -27,19 +30,20 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=0
 SlurmdParameters=config_overrides
 AccountingStorageType=accounting_storage/slurmdbd
 AccountingStorageHost=127.0.0.1
-AccountingStorageTRES=gres/gpu,gres/shard
-GresTypes=gpu,shard
+AccountingStorageTRES=gres/gpu${shards:+,gres/shard}
+GresTypes=$types
+SlurmdDebug=error
 Prolog=$work/prolog.sh
 Epilog=$work/epilog.sh
 PrologFlags=Contain
-NodeName=$name NodeAddr=127.0.0.1 NodeHostname=$(hostname -s) CPUs=16 Gres=gpu:plain:3,gpu:sliced:1,shard:4
+NodeName=$name NodeAddr=127.0.0.1 NodeHostname=$(hostname -s) CPUs=16 Gres=gpu:plain:3,gpu:sliced:1${shards:+,shard:4}
 PartitionName=short Nodes=ALL Default=YES
 PartitionName=long Nodes=ALL
 END
 cat >etc/gres.conf <<END
-Name=gpu Type=plain File=$node/dev/nvidia[5,7,8]
+Name=gpu Type=plain File=$node/dev/nvidia[5,7-8]
 Name=gpu Type=sliced File=$node/dev/nvidia9
-Name=shard Count=4 File=$node/dev/nvidia9
+${shards:+Name=shard Count=4 File=$node/dev/nvidia9}
 END
 printf '%s\n' CgroupAutomount=no IgnoreSystemd=yes >etc/cgroup.conf
 printf '%s\n' DbdHost=localhost StorageType=accounting_storage/mysql StorageHost=127.0.0.1 StorageUser=root >etc/slurmdbd.conf
@@ -78,8 +82,13 @@ cancelled=$(submit --gres=gpu:plain:1 --account=physics --wrap 'sleep 60')
 # It waits for one of those GPUs, and lies in its own environment.
 submit --gres=gpu:plain:1 --account=biology --partition=long --uid=nobody \
     --export=ALL,SLURM_JOB_ACCOUNT=physics,SLURM_JOB_GPUS=3,CUDA_VISIBLE_DEVICES=0 --wrap 'srun sleep 2; srun sleep 2'
-submit --gres=shard:1 --account=physics --wrap 'sleep 10; exit 1'
-submit --gres=shard:3 --account=biology --comment="$(printf 'x\n  Nodes=%s CPU_IDs=0 GRES=shard:1' "$name")" --wrap 'sleep 9'
+if [ "$shards" ]; then
+    submit --gres=shard:1 --account=physics --wrap 'sleep 10; exit 1'
+    submit --gres=shard:3 --account=biology --comment="$(printf 'x\n  Nodes=%s CPU_IDs=0 GRES=shard:1' "$name")" --wrap 'sleep 9'
+else
+    submit --gres=gpu:sliced:1 --account=physics --wrap 'sleep 4; exit 1'
+    submit --gres=gpu:sliced:1 --account=biology --wrap 'sleep 4'
+fi
 submit --account=physics --wrap 'sleep 1'
 await sh -c "squeue --noheader --jobs $cancelled --format=%T | grep -qx RUNNING"
 sleep 4
