@@ -13,6 +13,8 @@ use super::resolution::Allocation;
 use crate::model::{Device, DeviceId, Minor, Placement, Sharing, SliceDevice, Text};
 
 pub const DRIVER: &str = "gpu.nvidia.com";
+/// The capacity by which NVIDIA's driver limits how many claims a device takes.
+const SHARES: &str = "shares";
 
 pub struct Dra;
 
@@ -68,20 +70,23 @@ impl Allocator for Dra {
         }
         let portions: Vec<Portion> = portions.into_values().collect();
         for on_one in portions.chunk_by(|a, b| a.device.id == b.device.id) {
-            let rest = (1.0 - on_one.iter().filter_map(|it| it.fraction).sum::<f64>()).max(0.0);
-            on_one
-                .iter()
-                .for_each(|portion| divide(portion, rest, pods));
+            // Claims that are large in different capacities can add up to more than the device.
+            let stated: f64 = on_one.iter().filter_map(|it| it.fraction).sum();
+            let rest = (1.0 - stated).max(0.0);
+            for portion in on_one {
+                let size = portion.fraction.map_or(rest, |it| it / stated.max(1.0));
+                divide(portion, size, pods);
+            }
         }
     }
 }
 
 /// Each pod has an equal part of a portion, and each of its containers an equal part of that.
-fn divide(portion: &Portion, rest: f64, pods: &mut [Pod]) {
+fn divide(portion: &Portion, size: f64, pods: &mut [Pod]) {
     let Portion { device, driver, .. } = portion;
     for (position, containers) in &portion.containers {
         let parts = portion.containers.len() * containers.len();
-        let fraction = portion.fraction.unwrap_or(rest) / parts as f64;
+        let fraction = size / parts as f64;
         for container in containers {
             let mut allocation =
                 Allocation::of(container, driver, device.clone(), fraction, fraction < 1.0);
@@ -94,7 +99,8 @@ fn divide(portion: &Portion, rest: f64, pods: &mut [Pod]) {
     }
 }
 
-/// The part of a device that a claim consumes: by memory, as other fractions go, or else its largest part of any capacity.
+/// The part of a device that a claim consumes: the larger of its parts of the memory and of the shares, as either
+/// can run out. Where it states neither, it is its largest part of any capacity.
 fn fraction(taken: &Taken, slice: Option<&SliceDevice>, device: &Device) -> Option<f64> {
     let (_, consumed) = taken.consumed.as_ref()?;
     let capacity = |name: &str| slice?.capacity.get(name).copied();
@@ -105,11 +111,10 @@ fn fraction(taken: &Taken, slice: Option<&SliceDevice>, device: &Device) -> Opti
     let others = consumed
         .iter()
         .filter_map(|(name, amount)| part(Some(*amount), capacity(name)));
-    Some(
-        part(taken.memory(), size)
-            .or(others.max_by(f64::total_cmp))?
-            .min(1.0),
-    )
+    let shares = part(consumed.get(SHARES).copied(), capacity(SHARES));
+    let scarce = part(taken.memory(), size).into_iter().chain(shares);
+    let largest = scarce.reduce(f64::max).or(others.reduce(f64::max));
+    Some(largest?.min(1.0))
 }
 
 fn is_nvidias(claim: &Claim) -> bool {

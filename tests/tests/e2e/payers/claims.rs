@@ -199,6 +199,37 @@ fn consumed_capacity_is_the_share_under_any_driver_that_publishes_the_gpu() {
 }
 
 #[test]
+fn claim_holds_the_larger_of_its_shares_and_its_memory_and_a_gpu_is_held_once() {
+    let node = Node::new(&gpus(1));
+    node.api
+        .put_slice(DRIVER, &[("gpu-7", &[("uuid", &node.uuid(0))])]);
+    node.api.edit(&format!("{NODE_NAME}-{DRIVER}"), |slice| {
+        slice["spec"]["devices"][0]["capacity"] =
+            json!({"memory": {"value": "80Gi"}, "shares": {"value": "4"}});
+    });
+    let start = |name, shares: &str, memory: &str| {
+        let consumed = json!({"consumedCapacity": {"shares": shares, "memory": memory}});
+        put_claim(&node, "v1", name, DRIVER, &[("gpu-7", consumed)]);
+        node.pod("ml", name).claims(name, DRIVER, "gpu-7").start();
+    };
+    start("small", "1", "4Gi");
+    start("large", "1", "60Gi");
+    let agent = node.run(&["--kube-api"]);
+    let books = settle(&agent);
+    assert_holds(&books, "small", 0.25);
+    assert_holds(&books, "large", 0.75);
+    assert_eq!(books.pod("small").unwrap().number(LIMIT), mebibytes(4 << 10));
+
+    start("third", "1", "4Gi");
+    until_pod(&agent, "third", |row| row.get(SHARE) > Some(0.0));
+    let books = agent.after(1);
+    for (pod, share) in [("small", 0.2), ("large", 0.6), ("third", 0.2)] {
+        assert_holds(&books, pod, share);
+    }
+    assert_eq!(agent.logged("WARN"), [""; 0]);
+}
+
+#[test]
 fn role_that_may_not_read_claims_is_named_once_and_the_kubelets_list_is_billed() {
     let node = Node::new(&gpus(1));
     node.api.forbid("resourceclaims");
