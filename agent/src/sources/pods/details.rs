@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use kube::Client;
-use kube::api::GetParams;
+use kube::api::{GetParams, ListParams};
 use kube::core::Request;
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc::{Sender, UnboundedReceiver};
@@ -16,7 +16,7 @@ use tracing::warn;
 use super::claims::{Claim, DRA_VERSIONS};
 use super::controllers;
 use super::metadata::Bare;
-use super::watch::{Change, Watch, WatchError, backoff};
+use super::watch::{Change, List, Watch, WatchError, backoff};
 use crate::model::{ApiQuery, ApiReport, ClaimName, Controller, Text, Wanted, Workload};
 use crate::text::printable;
 
@@ -117,18 +117,13 @@ impl Details {
     async fn top(&self, first: &Controller) -> Result<Option<Workload>, WatchError> {
         let (mut controller, mut top) = (first.clone(), None);
         for _ in 0..MAX_OWNERS {
-            // Version 0 is served from the API server's cache.
-            let request = controllers::path(&controller).and_then(|path| {
-                Request::new(path)
-                    .get_metadata(&controller.name, &GetParams::any())
-                    .ok()
-            });
-            let Some(request) = request else { break };
-            let owner = match self.get::<Bare>(request).await {
-                Ok(object) => object.metadata.controller(&first.namespace),
-                Err(error) if matches!(error.http_status(), Some(400 | 403..=406)) => break,
-                Err(error) => return Err(error),
+            let Some(object) = self.read(&controller).await? else {
+                break;
             };
+            // A Service runs nothing, so it is no workload of a controller that it owns.
+            let is_service = |it: &Controller| (&*it.api_version, &*it.kind) == ("v1", "Service");
+            let owner = object.metadata.controller(&first.namespace);
+            let owner = owner.filter(|it| !is_service(it));
             let is_top = owner.is_none();
             controller = owner.unwrap_or(controller);
             top = Some(controller.workload());
@@ -137,6 +132,27 @@ impl Details {
             }
         }
         Ok(top)
+    }
+
+    /// `None` if it is gone, or the role may not read it. Version 0 is served from the API server's cache.
+    async fn read(&self, controller: &Controller) -> Result<Option<Bare>, WatchError> {
+        let Some(collection) = controllers::path(controller).map(Request::new) else {
+            return Ok(None);
+        };
+        let object = if (&*controller.api_version, &*controller.kind) == ("v1", "Pod") {
+            // The role may list pods, and need not be allowed to get them.
+            let by_name = format!("metadata.name={}", controller.name);
+            let parameters = ListParams::default().fields(&by_name).match_any();
+            let list = self.get::<List<Bare>>(collection.list_metadata(&parameters)?);
+            list.await.map(|it| it.items.into_iter().flatten().next())
+        } else {
+            let request = collection.get_metadata(&controller.name, &GetParams::any())?;
+            self.get(request).await.map(Some)
+        };
+        match object {
+            Err(error) if matches!(error.http_status(), Some(400 | 403..=406)) => Ok(None),
+            object => object,
+        }
     }
 
     async fn follow_namespace(&self, name: &Text) {

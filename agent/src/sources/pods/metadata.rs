@@ -49,12 +49,15 @@ pub struct OwnerReference {
 
 impl Metadata {
     /// The owner that is marked as its controller, else the first. A static pod's owner is its node, which runs nothing.
+    /// A pod or a Service is often an owner only so that its dependents are deleted with it, so any other goes first.
     pub fn controller(&self, namespace: &Text) -> Option<Controller> {
         let is_name = |name: &str| (1..=MAX_NAME_LENGTH).contains(&name.len());
+        let is_plain =
+            |it: &OwnerReference| &*it.api_version == "v1" && &*it.kind != "ReplicationController";
         let owners = self.owner_references.iter().flatten();
         let owner = owners
             .filter(|it| is_name(&it.kind) && is_name(&it.name) && &*it.kind != "Node")
-            .min_by_key(|it| it.controller != Some(true))?;
+            .min_by_key(|it| (is_plain(it), it.controller != Some(true)))?;
         Some(Controller {
             api_version: cut(&owner.api_version),
             kind: owner.kind.clone(),

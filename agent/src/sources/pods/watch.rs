@@ -61,10 +61,10 @@ enum State<T> {
 }
 
 #[derive(Deserialize)]
-struct List<T> {
+pub struct List<T> {
     #[serde(default)]
     metadata: Metadata,
-    items: Option<Vec<T>>,
+    pub items: Option<Vec<T>>,
 }
 
 pub struct Watch<T> {

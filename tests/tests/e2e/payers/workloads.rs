@@ -32,6 +32,45 @@ fn start_under(node: &Node, name: &str, id: &str, chain: &[Link]) -> Pod {
 }
 
 #[test]
+fn workload_is_looked_for_beside_and_above_a_pod_or_a_service() {
+    let node = Node::new(&gpus(1));
+    let ids = replicas(&node.uuid(0), 6);
+    node.kubelet.advertise(GPU, &ids);
+    let spark = |name| ("sparkoperator.k8s.io/v1beta2", "SparkApplication", name);
+    let (driver, service) = (("v1", "Pod", "etl-driver"), ("v1", "Service", "front"));
+    for (pod, id, controller) in [("executor", 0, driver), ("served", 1, service)] {
+        start_under(&node, pod, &ids[id], &[controller]).edit(|pod| {
+            let mut other = reference(spark("etl"))[0].take();
+            other["controller"] = Value::Null;
+            let owners = pod["metadata"]["ownerReferences"].as_array_mut();
+            owners.unwrap().push(other);
+        });
+    }
+    let chain = [("v1", "Pod", "old-driver"), spark("old")];
+    start_under(&node, "below", &ids[2], &chain);
+    start_under(&node, "submitted", &ids[3], &[driver]);
+    let chain = [("apps/v1", "Deployment", "flink"), service];
+    start_under(&node, "flink", &ids[4], &chain);
+    let chain = [("apps/v1", "Deployment", "d"), ("serving.knative.dev/v1", "Service", "chat")];
+    start_under(&node, "knative", &ids[5], &chain);
+
+    let books = settle(&node.run(&["--kube-api"]));
+    for (pod, kind, name) in [
+        ("executor", "SparkApplication", "etl"),
+        ("served", "SparkApplication", "etl"),
+        ("below", "SparkApplication", "old"),
+        ("submitted", "Pod", "etl-driver"),
+        ("flink", "Deployment", "flink"),
+        ("knative", "Service", "chat"),
+    ] {
+        assert_labels(
+            books.pod(pod).unwrap(),
+            &[("gpu.workload.kind", kind), ("gpu.workload.name", name)],
+        );
+    }
+}
+
+#[test]
 fn workload_is_the_top_controller_of_any_kind() {
     let cases: [(&[Link], [&str; 2]); 9] = [
         (&[], ["Pod", "pod-0"]),
