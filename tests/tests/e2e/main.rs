@@ -7,6 +7,7 @@ mod balance;
 mod caps;
 mod chart;
 mod checks;
+mod collector;
 mod continuity;
 mod demo;
 mod device_ids;

@@ -1,6 +1,5 @@
-//! The Helm chart as it renders, the Collector's config and the systemd unit. `cargo xtask cluster` installs the chart.
+//! The Helm chart as it renders, and the systemd unit. `cargo xtask cluster` installs the chart.
 
-mod collector;
 mod ledger;
 mod monitoring;
 mod platforms;

@@ -2,7 +2,6 @@
 
 mod backlog;
 mod closing;
-mod collector;
 mod events;
 mod listen;
 mod otlp;
