@@ -18,6 +18,5 @@ mod work;
 pub use energy::{Jumped, Meter, divide_energy, drawn};
 pub use held::{accrue, bridge, opening, settle, share_of};
 pub use memory::memory_time;
-pub use split::divide;
 pub use verdict::judge;
 pub use work::divide_work;

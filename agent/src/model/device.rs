@@ -116,3 +116,10 @@ pub struct DeviceNumber {
     pub major: u32,
     pub minor: u32,
 }
+
+/// The compute instance's and the GPU instance's slices: 2 and 3 for `2c.3g.71gb`.
+pub fn mig_slices(profile: &str) -> Option<(u32, u32)> {
+    let (counts, _) = profile.split_once("g.")?;
+    let (compute, gpu) = counts.split_once("c.").unwrap_or((counts, counts));
+    Some((compute.parse().ok()?, gpu.parse().ok()?))
+}

@@ -1,6 +1,7 @@
 //! The words that cross between the other folders. Nothing here does I/O.
 
 mod device;
+mod division;
 mod engine;
 mod event;
 mod evidence;
@@ -23,6 +24,7 @@ mod slurm;
 mod snapshot;
 
 pub use device::*;
+pub use division::*;
 pub use engine::*;
 pub use event::*;
 pub use evidence::*;

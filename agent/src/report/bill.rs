@@ -7,11 +7,12 @@ use std::ops::Range;
 use anyhow::Result;
 use jiff::civil;
 
-use super::prices::{Amount, Cost, Prices, decimal};
-use super::query::{Place, Query};
+use super::money::{Cost, apportion, decimal};
+use super::prices::{Amount, Prices};
+use super::query::{Basis, Place, Query};
 use super::sums::Sums;
 use super::tally::Tally;
-use super::warnings::Kind;
+use super::warnings::{Kind, Warnings};
 use crate::model::{Date, Text};
 
 pub struct Bill {
@@ -45,7 +46,7 @@ pub struct Row {
 impl Bill {
     pub fn new(mut tally: Tally, query: Query, prices: Prices, is_of_waste: bool) -> Result<Bill> {
         tally.finish()?;
-        let covered = tally.covered.map(|it| (it.start, it.end)).unzip();
+        let covered = tally.covered.take().map(|it| (it.start, it.end)).unzip();
         let mut bill = Bill {
             period: query.from.or(covered.0)..query.to.or(covered.1),
             query,
@@ -55,38 +56,77 @@ impl Bill {
             total: Row::default(),
             capacity: Sums::default(),
             hourly: BTreeMap::new(),
-            warnings: tally.warnings.list(),
+            warnings: Vec::new(),
         };
         let mut cells = Vec::new();
-        for ((place, day), sums) in &tally.cells {
+        for ((place, day), sums) in tally.cells() {
             match &**place {
                 Place::Row { keys, model } => cells.push(((*day, keys), model, sums)),
                 Place::Capacity => bill.capacity.add(sums),
             }
         }
         cells.sort_by_key(|&(row, model, _)| (row, model));
+        let (mut costs, mut idle_costs) = (Vec::new(), Vec::new());
         for cells in cells.chunk_by(|one, next| one.0 == next.0) {
             let (day, keys) = cells[0].0;
-            bill.add_row(day, keys, cells.iter().map(|it| (it.1, it.2)))?;
+            let (cost, idle_cost) = bill.add_row(day, keys, cells.iter().map(|it| (it.1, it.2)))?;
+            costs.push(cost);
+            idle_costs.push(idle_cost);
+        }
+        if bill.prices.exist() {
+            bill.round(&costs, |row| &mut row.cost)?;
+            bill.round(&idle_costs, |row| &mut row.idle_cost)?;
         }
         // The sort is stable, so equal rows stay in the order of their keys.
         bill.rows.sort_by_key(|row| match is_of_waste {
             true => (None, Reverse((Some(row.sums.idle), row.sums.idle_memory))),
             false => (row.day, Reverse((row.cost, row.sums.billed))),
         });
-        let sum = |cost: fn(&Row) -> Option<u128>| bill.rows.iter().map(cost).sum::<Option<u128>>();
-        let is_priced = |_: &u128| bill.prices.exist();
-        bill.total.cost = sum(|row| row.cost).filter(is_priced);
-        bill.total.idle_cost = sum(|row| row.idle_cost).filter(is_priced);
+        let models = tally.models.iter().map(|it| &**it).collect();
+        bill.check_prices(models, &mut tally.warnings);
+        bill.warnings = tally.warnings.list();
         Ok(bill)
     }
 
+    /// Rounds the sum of the rows' exact costs once, and shares its coins out among them.
+    fn round(&mut self, costs: &[Cost], column: fn(&mut Row) -> &mut Option<u128>) -> Result<()> {
+        let decimals = self.prices.decimals();
+        let total = costs.iter().copied().fold(Cost::default(), Cost::plus);
+        let total = total.rounded(decimals)?;
+        *column(&mut self.total) = Some(total);
+        for (row, coins) in self.rows.iter_mut().zip(apportion(total, costs, decimals)) {
+            *column(row) = Some(coins);
+        }
+        Ok(())
+    }
+
+    fn check_prices(&self, mut models: Vec<&str>, warnings: &mut Warnings) {
+        models.sort();
+        for model in self.prices.unused(&models) {
+            let known = match &models[..] {
+                [] => "no known model".into(),
+                models => models.join(", "),
+            };
+            let message = format!("the --price for {model} matches no GPU; the period has {known}");
+            warnings.add(Kind::UnusedPrice, 0, message);
+        }
+        let total = &self.total.sums;
+        if self.prices.kwh.is_some() && total.unmetered > total.billed / 100 {
+            let percent = 100.0 * total.unmetered as f64 / total.billed as f64;
+            let message = format!(
+                "energy is unknown for {percent:.1}% of the billed time, and --price-kwh adds nothing for it"
+            );
+            warnings.add(Kind::Unmeasured, 0, message);
+        }
+    }
+
+    /// Returns the row's exact cost, and that of its idle time.
     fn add_row<'a>(
         &mut self,
         day: Option<civil::Date>,
         keys: &[Option<Text>],
         models: impl Iterator<Item = (&'a Option<Text>, &'a Sums)>,
-    ) -> Result<()> {
+    ) -> Result<(Cost, Cost)> {
         let keys = self.query.by.iter().zip(keys).map(|(key, value)| {
             let of_time = day.filter(|_| key.is_of_time());
             of_time.map(|day| key.on(day)).or_else(|| value.clone())
@@ -98,7 +138,6 @@ impl Bill {
         };
         let (mut cost, mut idle_cost) = (Cost::default(), Cost::default());
         for (model, sums) in models {
-            let sums = &sums.settled();
             row.sums.add(sums);
             if sums.billed == 0 && sums.held == 0 {
                 continue;
@@ -111,20 +150,21 @@ impl Bill {
             };
             if let Some(price) = price {
                 cost = cost.plus(price.of_time(sums.billed));
-                idle_cost = idle_cost.plus(price.of_time(sums.idle));
+                // A holder doesn't pay for the idle time that was sold to another.
+                let idle = match self.query.basis {
+                    Basis::Max => sums.idle.min(sums.billed),
+                    Basis::Held | Basis::Busy => sums.idle,
+                };
+                idle_cost = idle_cost.plus(price.of_time(idle));
             }
             row.billed.push((model.clone(), sums.billed));
         }
         if let Some((price, energy)) = self.prices.kwh.as_ref().zip(row.sums.energy) {
             cost = cost.plus(price.of_energy(energy));
         }
-        if self.prices.exist() {
-            row.cost = Some(cost.rounded(self.prices.decimals())?);
-            row.idle_cost = Some(idle_cost.rounded(self.prices.decimals())?);
-        }
         self.total.sums.add(&row.sums);
         self.rows.push(row);
-        Ok(())
+        Ok((cost, idle_cost))
     }
 
     pub fn money(&self, coins: u128) -> String {

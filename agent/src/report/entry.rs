@@ -3,12 +3,19 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
+use super::keys::Key;
+use super::models::{named_memory, profile_share};
 use super::query::{Labels, Place, Query};
 use crate::model::{
-    BATCH_JOB, CONTAINER_ID, CONTAINER_NAME, DEVICE_ID, Date, LEDGER_ID, MIG_PROFILE, MODEL,
-    NAMESPACE, NODE_NAME, OWNER_KIND, PARENT, POD_NAME, POD_UID, RESOURCE, SLURM_JOB, Text, UNIT,
-    USER_ID,
+    BATCH_JOB, CONTAINER_ID, CONTAINER_NAME, DEVICE_ID, DEVICE_SHARE, Date, LEDGER_ID, MIG_PROFILE,
+    MODEL, NAMESPACE, NODE_NAME, OWNER_KIND, PARENT, POD_NAME, POD_UID, RESERVATION, SLURM_JOB,
+    Text, UNIT, USER_ID,
 };
+
+/// The default namespaces of KAI and Run:ai, for records from before they marked a reservation.
+const RESERVATION_NAMESPACES: [&str; 2] = ["kai-resource-reservation", "runai-reservation"];
 
 /// The labels that tell one account of a ledger from another.
 const ACCOUNT: [&str; 11] = [
@@ -41,6 +48,8 @@ pub enum Id {
     Sequence(u64),
     /// The `log.record.uid` of a record from before they had numbers.
     Uid(u128),
+    /// The record is numbered, and its source has dropped its repeats.
+    Unrepeated,
     /// It has none yet.
     Open,
 }
@@ -50,9 +59,10 @@ pub enum Id {
 pub struct Figures {
     pub held: Option<u64>,
     pub unmeasured: Option<u64>,
+    pub bridged: Option<u64>,
     pub busy: Option<u64>,
-    /// The greater of the encoder's time and the decoder's.
-    pub video: Option<u64>,
+    pub encoder: Option<u64>,
+    pub decoder: Option<u64>,
     pub energy: Option<u64>,
     pub memory_peak: Option<u64>,
     pub memory_time: Option<u64>,
@@ -61,19 +71,42 @@ pub struct Figures {
     pub unallocated: Option<u64>,
 }
 
+impl Figures {
+    /// A record of the first format says that use was not measured by having no busy time.
+    pub fn unmeasured(&self) -> u64 {
+        let implied = self.held.filter(|_| self.busy.is_none());
+        self.unmeasured.or(implied).unwrap_or(0)
+    }
+}
+
+/// A MIG device or a vGPU.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Part {
+    /// A hash of its ID.
+    pub id: u64,
+    /// How much of its GPU it is, above 0 and up to 1.
+    pub share: f64,
+}
+
 /// What follows from a record's labels. The records of one account share it.
 #[derive(Debug)]
 pub struct Subject {
     pub place: Option<Arc<Place>>,
     pub is_of_account: bool,
-    /// Whether it is a job inside a pod that holds the device, and so pays for the job's use.
-    pub is_prepaid: bool,
+    pub is_reservation: bool,
     pub ledger: Option<Text>,
     pub node: Option<Text>,
-    /// The physical GPU.
+    pub model: Option<Text>,
+    /// The physical GPU's ID, and a hash that tells that GPU from all others in the fleet.
     pub gpu: Option<Text>,
+    pub gpu_hash: u64,
+    pub part: Option<Part>,
     /// A hash of the account's labels, or of a GPU's.
     pub account: u64,
+    /// A hash that the accounts of one pod or one job share. `None` if the record has no owner.
+    pub group: Option<u64>,
+    /// Those of the query's label keys that the record has.
+    pub label_keys: Vec<Key>,
     /// The device's memory as its name tells it, for records that lack the figure.
     pub named_memory: Option<u64>,
 }
@@ -81,36 +114,78 @@ pub struct Subject {
 impl Subject {
     /// The labels that [`Subject::new`] reads.
     pub fn labels(query: &Query) -> Vec<String> {
-        let own = [LEDGER_ID, NODE_NAME, PARENT, MIG_PROFILE, RESOURCE].into_iter();
-        let own = own.chain(ACCOUNT).map(str::to_owned);
-        own.chain(query.labels()).collect()
+        let own = [
+            LEDGER_ID,
+            NODE_NAME,
+            PARENT,
+            MIG_PROFILE,
+            DEVICE_SHARE,
+            RESERVATION,
+        ];
+        let own = own.into_iter().chain(ACCOUNT).map(str::to_owned);
+        let mut labels: Vec<_> = own.chain(query.labels()).collect();
+        labels.sort();
+        labels.dedup();
+        labels
     }
 
     pub fn new(query: &Query, labels: Labels) -> Subject {
-        let mut account = DefaultHasher::new();
-        ACCOUNT.map(labels).hash(&mut account);
+        let account = hash(ACCOUNT.map(labels));
+        let (node, gpu) = (labels(NODE_NAME), labels(PARENT).or(labels(DEVICE_ID)));
         // A vGPU has its parent's model, and only a part of that memory.
         let name = labels(MIG_PROFILE).or(labels(MODEL).filter(|_| labels(PARENT).is_none()));
+        let has_label = |key: &&Key| key.labels().iter().any(|name| labels(name).is_some());
         Subject {
             place: query.place(labels).map(Arc::new),
             is_of_account: labels(OWNER_KIND).is_some(),
-            is_prepaid: labels(OWNER_KIND) == Some("pod")
-                && labels(RESOURCE)
-                    .and(labels(SLURM_JOB).or(labels(BATCH_JOB)))
-                    .is_some(),
+            is_reservation: labels(RESERVATION) == Some("true")
+                || labels(NAMESPACE).is_some_and(|it| RESERVATION_NAMESPACES.contains(&it)),
             ledger: labels(LEDGER_ID).map(Text::from),
-            node: labels(NODE_NAME).map(Text::from),
-            gpu: labels(PARENT).or(labels(DEVICE_ID)).map(Text::from),
-            account: account.finish(),
+            node: node.map(Text::from),
+            model: labels(MODEL).map(Text::from),
+            gpu: gpu.map(Text::from),
+            gpu_hash: hash((gpu, node.filter(|_| !gpu.is_some_and(is_uuid)))),
+            part: part(labels),
+            account,
+            group: has_owner(labels).then(|| group(labels).unwrap_or(account)),
+            label_keys: query.label_keys().filter(has_label).cloned().collect(),
             named_memory: name.and_then(named_memory),
         }
     }
 }
 
-/// Reads `NVIDIA A100-SXM4-80GB` and `1g.10gb`.
-fn named_memory(name: &str) -> Option<u64> {
-    let name = name.to_lowercase();
-    let mut words = name.split(|c: char| !c.is_alphanumeric());
-    let size: u16 = words.find_map(|word| word.strip_suffix("gb")?.parse().ok())?;
-    Some(u64::from(size) << 30)
+/// A PCI address stands for a UUID where there is none, and is unique only on its node.
+pub fn is_uuid(gpu: &str) -> bool {
+    gpu.starts_with("GPU-")
+}
+
+pub fn has_owner(labels: Labels) -> bool {
+    labels(OWNER_KIND).is_some_and(|kind| !["idle", "unattributed"].contains(&kind))
+}
+
+/// A job inside a pod belongs to the pod, so naming a cgroup like a job changes nothing.
+fn group(labels: Labels) -> Option<u64> {
+    let by = |name: &str| Some(hash((name, labels(name)?)));
+    if labels(OWNER_KIND) != Some("pod") {
+        return by(SLURM_JOB).or_else(|| by(BATCH_JOB));
+    }
+    by(POD_UID).or_else(|| Some(hash((labels(NAMESPACE), labels(POD_NAME)?))))
+}
+
+fn part(labels: Labels) -> Option<Part> {
+    labels(PARENT).or(labels(MIG_PROFILE))?;
+    let share = labels(DEVICE_SHARE).and_then(|it| it.parse().ok());
+    let by_profile = || profile_share(labels(MIG_PROFILE)?, labels(MODEL).unwrap_or_default());
+    let share = share.or_else(by_profile).filter(|it| *it > 0.0);
+    Some(Part {
+        id: hash(labels(DEVICE_ID)),
+        share: share.unwrap_or(1.0).min(1.0),
+    })
+}
+
+/// The hash has fixed keys, so it is the same in each thread and each run.
+fn hash(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
 }

@@ -34,7 +34,26 @@ pub enum Key {
     Model,
     Day,
     Month,
-    Label(String),
+    Label(LabelOf, String),
+}
+
+/// Whose label a key reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LabelOf {
+    /// The namespace's comes first, because a tenant can write a pod's.
+    Either,
+    Pod,
+    Namespace,
+}
+
+impl LabelOf {
+    fn name(self) -> &'static str {
+        match self {
+            LabelOf::Either => "label",
+            LabelOf::Pod => "pod-label",
+            LabelOf::Namespace => "namespace-label",
+        }
+    }
 }
 
 const NAMES: [(&str, Key); 17] = [
@@ -107,10 +126,14 @@ impl Key {
             Key::Node => vec![NODE_NAME],
             Key::Model => vec![MODEL],
             Key::Day | Key::Month => vec![],
-            Key::Label(key) => {
-                return ["pod", "namespace"]
-                    .map(|of| format!("k8s.{of}.label.{key}"))
-                    .into();
+            Key::Label(of, key) => {
+                let objects: &[&str] = match of {
+                    LabelOf::Either => &["namespace", "pod"],
+                    LabelOf::Pod => &["pod"],
+                    LabelOf::Namespace => &["namespace"],
+                };
+                let name = |object| format!("k8s.{object}.label.{key}");
+                return objects.iter().map(name).collect();
             }
         };
         labels.into_iter().map(str::to_owned).collect()
@@ -133,18 +156,20 @@ impl FromStr for Key {
     fn from_str(text: &str) -> Result<Key, String> {
         let text = text.trim();
         if let Some((kind, key)) = text.split_once(':')
-            && kind.trim().eq_ignore_ascii_case("label")
+            && let Some(of) = [LabelOf::Either, LabelOf::Pod, LabelOf::Namespace]
+                .into_iter()
+                .find(|of| kind.trim().eq_ignore_ascii_case(of.name()))
         {
             let key = key.trim();
             let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-/".contains(c);
             return (!key.is_empty() && key.chars().all(is_allowed))
-                .then(|| Key::Label(key.into()))
+                .then(|| Key::Label(of, key.into()))
                 .ok_or_else(|| "a label's key has only letters, digits and . _ - /".into());
         }
         let named = NAMES.iter().find(|it| it.0.eq_ignore_ascii_case(text));
         named.map(|it| it.1.clone()).ok_or_else(|| {
             let names = NAMES.map(|it| it.0).join(", ");
-            format!("the keys are {names} and label:KEY, as in label:team")
+            format!("the keys are {names}, label:KEY (as in label:team), pod-label:KEY and namespace-label:KEY")
         })
     }
 }
@@ -152,7 +177,7 @@ impl FromStr for Key {
 impl fmt::Display for Key {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Key::Label(key) => write!(out, "label:{key}"),
+            Key::Label(of, key) => write!(out, "{}:{key}", of.name()),
             _ => out.write_str(NAMES.iter().find(|it| it.1 == *self).map_or("", |it| it.0)),
         }
     }
@@ -181,5 +206,12 @@ impl FromStr for Filter {
             _ => (!value.is_empty() && value != NONE).then(|| value.into()),
         };
         Ok(Filter { key, value })
+    }
+}
+
+impl fmt::Display for Filter {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let value = self.value.as_deref().unwrap_or(NONE);
+        write!(out, "{}={value}", self.key)
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::entry::is_uuid;
 use super::warnings::{Kind, Warnings};
 use crate::model::Date;
 
@@ -19,8 +20,7 @@ pub fn find_overlaps(mut watches: Vec<Watch>, warnings: &mut Warnings) {
     watches.sort_by_key(|it| (it.time.start, it.time.end, it.ledger));
     let mut longest = BTreeMap::<_, &Watch>::new();
     for watch in &watches {
-        // A PCI address stands for a UUID where there is none, and is unique only on its node.
-        let node = (!watch.gpu.starts_with("GPU-")).then_some(watch.node);
+        let node = (!is_uuid(watch.gpu)).then_some(watch.node);
         let earlier = longest.entry((watch.gpu, node)).or_insert(watch);
         let (start, end) = (watch.time.start, watch.time.end.min(earlier.time.end));
         if earlier.ledger != watch.ledger && start < end {

@@ -1,15 +1,16 @@
-//! Prices as people type them, and exact costs.
+//! Prices as people type them, and which model gets which.
 
 use std::fmt;
 use std::str::FromStr;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use iso_currency::Currency;
+
+use super::models::Words;
+use super::money::{Cost, decimal};
 
 /// A price's decimals, and the digits before them.
 const DIGITS: usize = 9;
-/// A price times nanoseconds has this many to one of the currency.
-const FINE: u128 = 3_600_000_000_000 * 10u128.pow(DIGITS as u32);
 const UNITS: [&str; 7] = ["h", "hr", "hour", "gpu-hour", "gpuh", "gpu-h", "kwh"];
 
 pub fn currency(text: &str) -> Result<Currency, &'static str> {
@@ -75,7 +76,7 @@ impl fmt::Display for Amount {
 
 impl Amount {
     pub fn of_time(&self, nanoseconds: u128) -> Cost {
-        Cost(nanoseconds.saturating_mul(self.billionths.into()))
+        Cost::of_time(nanoseconds, self.billionths)
     }
 
     /// A kWh has a thousandth as many millijoules as an hour has nanoseconds.
@@ -84,37 +85,12 @@ impl Amount {
     }
 }
 
-/// An exact cost, before it is rounded.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Cost(u128);
-
-impl Cost {
-    pub fn plus(self, other: Cost) -> Cost {
-        Cost(self.0.saturating_add(other.0))
-    }
-
-    /// Half up, in units of the last of so many decimals.
-    pub fn rounded(self, decimals: usize) -> Result<u128> {
-        let step = FINE / 10u128.pow(decimals as u32);
-        let raised = self.0.checked_add(step / 2);
-        Ok(raised.context("a cost is too large to work out")? / step)
-    }
-}
-
-/// `decimal(250, 2)` is `2.50`.
-pub fn decimal(amount: u128, decimals: usize) -> String {
-    let one = 10u128.pow(decimals as u32);
-    match decimals {
-        0 => amount.to_string(),
-        _ => format!("{}.{:0decimals$}", amount / one, amount % one),
-    }
-}
-
 /// One `--price`.
 #[derive(Clone, Debug)]
 pub struct ModelPrice {
-    /// Empty for every model.
+    /// The model as it was typed, and its words. Both are empty in a price for every model.
     model: String,
+    words: Words,
     amount: Amount,
 }
 
@@ -127,22 +103,11 @@ impl FromStr for ModelPrice {
             return Err("give --price once for each model".into());
         }
         Ok(ModelPrice {
-            model: words(model).join(" "),
+            model: model.trim().into(),
+            words: Words::of(model),
             amount: amount.parse()?,
         })
     }
-}
-
-fn words(name: &str) -> Vec<String> {
-    let words = name.split(|c: char| !c.is_alphanumeric());
-    let words = words.filter(|word| !word.is_empty());
-    words.map(str::to_uppercase).collect()
-}
-
-/// Whether each word of `name` is one of the model's.
-pub fn names_model(name: &str, model: &str) -> bool {
-    let model = words(model);
-    words(name).iter().all(|word| model.contains(word))
 }
 
 #[derive(Clone, Debug)]
@@ -181,25 +146,34 @@ impl Prices {
     /// `None` if there is no price for any model.
     pub fn hourly(&self, model: Option<&str>) -> Result<Option<&Amount>> {
         let matching = self.hourly.iter();
-        let matching = matching.filter(|it| names_model(&it.model, model.unwrap_or_default()));
+        let matching = matching.filter(|it| it.words.name(model.unwrap_or_default()));
+        let is_beaten = |price: &ModelPrice| {
+            (matching.clone()).any(|rival| rival.words.is_narrower_than(&price.words))
+        };
+        let mut narrowest = matching.clone().filter(|it| !is_beaten(it));
         let name = model.unwrap_or("a GPU of unknown model");
-        let Some(best) = matching.clone().max_by_key(|it| it.model.len()) else {
+        let Some(best) = narrowest.next() else {
             ensure!(
                 self.hourly.is_empty(),
                 "{name} has no price: give --price MODEL=AMOUNT for it, or --price AMOUNT for all the rest"
             );
             return Ok(None);
         };
-        for rival in matching.filter(|it| it.model.len() == best.model.len()) {
-            if rival.amount.billionths != best.amount.billionths {
-                bail!(
-                    "{name} could cost {} or {}: give it one --price, with more of its name",
-                    rival.amount,
-                    best.amount
-                );
-            }
+        if let Some(rival) = narrowest.find(|it| it.amount.billionths != best.amount.billionths) {
+            bail!(
+                "{name} could cost {} or {}: give it one --price, with more of its name",
+                best.amount,
+                rival.amount
+            );
         }
         Ok(Some(&best.amount))
+    }
+
+    /// The models, as typed, of the prices that match none of `models`.
+    pub fn unused(&self, models: &[&str]) -> impl Iterator<Item = &str> {
+        let is_used = |words: &Words| words.is_empty() || models.iter().any(|it| words.name(it));
+        let unused = self.hourly.iter().filter(move |it| !is_used(&it.words));
+        unused.map(|it| &*it.model)
     }
 }
 
@@ -264,25 +238,34 @@ mod tests {
     }
 
     #[test]
-    fn the_longest_match_of_whole_words_wins() {
-        let list = ["A10=1", "a100=2", "A100 80GB=3", "T4=4", "L4=5"];
-        for (model, right) in [
-            ("NVIDIA A10", "1.00"),
-            ("NVIDIA A100-PCIE-40GB", "2.00"),
-            ("NVIDIA A100-SXM4-80GB", "3.00"),
+    fn the_price_whose_words_include_the_others_wins() {
+        let sxm = "NVIDIA H100 80GB HBM3";
+        for (list, model, right) in [
+            ("A10=1;a100=2", "NVIDIA A10", "1.00"),
+            ("A100=2;A100 80GB=3", "NVIDIA A100-PCIE-40GB", "2.00"),
+            ("NVIDIA A100=1;A100 80GB=2", "NVIDIA A100-SXM4-80GB", "2.00"),
+            ("NVIDIA T4=1;9", "Tesla T4", "1.00"),
+            ("GeForce RTX=1;RTX 4090=2", "NVIDIA GeForce RTX 4090", "2.00"),
+            ("H100=1;H100 SXM=2;H100 80GB=3", sxm, "2.00"),
+            ("H100=1;h100-sxm5-80gb=2", sxm, "2.00"),
+            ("H100=1;H100 SXM=2", "NVIDIA H100 PCIe", "1.00"),
+            ("H100=1;80GB=2;H100 80GB=3", sxm, "3.00"),
+            ("H100=1;80GB=1", sxm, "1.00"),
+            ("H100=1;80GB HBM3=2", sxm, "could cost 1.00 or 2.00"),
+            ("H100=1;NVIDIA H100=2", sxm, "could cost 1.00 or 2.00"),
+            ("L4=5", "NVIDIA L40S", "L40S has no price"),
+            ("A10=6", "NVIDIA A10-4Q", "A10-4Q has no price"),
+            ("H100=6", "NVIDIA H100-1-10C", "has no price"),
+            ("A10=6;a10 4q=1", "NVIDIA A10-4Q", "1.00"),
+            ("A10=6;2", "NVIDIA A10-4Q", "2.00"),
         ] {
-            assert_eq!(price(&list, "USD", model).as_deref(), Ok(right));
+            let found = price(&Vec::from_iter(list.split(';')), "USD", model);
+            let is_right = found.as_ref().map_or_else(
+                |error| right.contains(' ') && error.contains(right),
+                |it| it == right,
+            );
+            assert!(is_right, "{list} on {model}: {found:?}");
         }
-        assert!(
-            price(&list, "USD", "NVIDIA L40S")
-                .unwrap_err()
-                .contains("L40S has no price")
-        );
-        assert!(
-            price(&["H100=1", "80GB=2"], "USD", "H100 80GB")
-                .unwrap_err()
-                .contains("1.00 or 2.00")
-        );
     }
 
     #[test]

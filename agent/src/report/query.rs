@@ -5,8 +5,9 @@ use std::ops::Range;
 use jiff::civil;
 use jiff::tz::TimeZone;
 
+use super::entry::has_owner;
 use super::keys::{Filter, Key};
-use super::prices::names_model;
+use super::models::Words;
 use crate::model::{CONTAINER_ID, Date, MODEL, OWNER_KIND, Text};
 
 /// What a price for a GPU-hour applies to.
@@ -16,7 +17,7 @@ pub enum Basis {
     Held,
     /// The time on the GPU's SMs
     Busy,
-    /// For each record, the time held or the time on its busiest engine, whichever is more
+    /// The largest of the time held, the time used and the share of memory, with each GPU-second sold once
     Max,
 }
 
@@ -54,6 +55,10 @@ impl Query {
         (self.by.iter()).chain(self.filters.iter().map(|filter| &filter.key))
     }
 
+    pub fn label_keys(&self) -> impl Iterator<Item = &Key> {
+        self.keys().filter(|key| matches!(key, Key::Label(..)))
+    }
+
     /// All that [`Query::place`] reads.
     pub fn labels(&self) -> Vec<String> {
         let always = [OWNER_KIND, MODEL].map(str::to_owned);
@@ -76,7 +81,7 @@ impl Query {
                 Some(Text::from(short.unwrap_or(value)))
             })
         };
-        if labels(OWNER_KIND).is_none_or(|kind| ["idle", "unattributed"].contains(&kind)) {
+        if !has_owner(labels) {
             let applies = |key: &Key| matches!(key, Key::Node | Key::Model);
             return self.admits(applies, value).then_some(Place::Capacity);
         }
@@ -98,7 +103,7 @@ impl Query {
             let value = value(key);
             let mut filters = self.filters.iter().filter(|filter| filter.key == *key);
             filters.any(|filter| match (key, &filter.value, &value) {
-                (Key::Model, Some(words), Some(model)) => names_model(words, model),
+                (Key::Model, Some(words), Some(model)) => Words::of(words).name(model),
                 _ => filter.value == value,
             })
         })

@@ -2,8 +2,10 @@
 
 use std::cmp::{Ordering, max_by};
 
+use super::claims::Usage;
 use super::entry::Entry;
 use super::query::Basis;
+use super::sale::Sale;
 
 /// Nanoseconds and millijoules. A fleet's month overflows 64 bits.
 #[derive(Clone, Copy, Debug, Default)]
@@ -11,12 +13,14 @@ pub struct Sums {
     pub held: u128,
     pub unmeasured: u128,
     pub idle: u128,
-    /// The use by jobs inside pods, which [`Sums::settled`] takes off those pods' idle time.
-    pub prepaid: u128,
     /// Byte-seconds of GPU memory that owners who hold nothing had while they did no work.
     pub idle_memory: u128,
     /// The time that the price applies to.
     pub billed: u128,
+    /// The part of the billed time whose energy is unknown.
+    pub unmetered: u128,
+    /// The time that `--bill max` prices, whichever basis the bill has.
+    pub sold: u128,
     pub busy: Option<u128>,
     pub energy: Option<u128>,
     pub observed: Option<u128>,
@@ -47,39 +51,12 @@ impl Peak {
 }
 
 impl Sums {
-    /// Those of one record. `read/clickhouse/sums.sql` has the same rules.
-    pub fn of(entry: &Entry, basis: Basis) -> Sums {
-        let Entry {
-            figures,
-            subject,
-            start,
-            end,
-            ..
-        } = entry;
-        let held = figures.held.unwrap_or(0);
-        // A record of the first format says that use was not measured by having no busy time.
-        let unmeasured = (figures.unmeasured).unwrap_or(figures.busy.map_or(held, |_| 0));
-        let used = figures.busy.max(figures.video).unwrap_or(0);
-        let billed = match basis {
-            Basis::Held => held,
-            Basis::Busy => figures.busy.unwrap_or(0),
-            Basis::Max if subject.is_prepaid => held,
-            Basis::Max => held.max(used),
-        };
-        let length = u128::from(end.0.saturating_sub(start.0)) * 1_000_000;
-        let occupied = figures
-            .busy
-            .and(figures.memory_time)
-            .filter(|_| held == 0 && !subject.is_prepaid);
-        let idle_memory =
-            u128::from(occupied.unwrap_or(0)).saturating_mul(length.saturating_sub(used.into()));
+    /// The figures that a record has by itself. [`Sums::add_sale`] adds those that depend on others.
+    pub fn of(entry: &Entry) -> Sums {
+        let (figures, subject) = (&entry.figures, &entry.subject);
         Sums {
-            held: held.into(),
-            unmeasured: unmeasured.into(),
-            idle: held.saturating_sub(unmeasured).saturating_sub(used).into(),
-            prepaid: if subject.is_prepaid { used.into() } else { 0 },
-            idle_memory: idle_memory.checked_div(length).unwrap_or(0),
-            billed: billed.into(),
+            held: figures.held.unwrap_or(0).into(),
+            unmeasured: figures.unmeasured().into(),
             busy: figures.busy.map(Into::into),
             energy: figures.energy.map(Into::into),
             observed: figures.observed.map(Into::into),
@@ -88,7 +65,21 @@ impl Sums {
                 used,
                 device: figures.device_memory.or(subject.named_memory),
             }),
+            ..Sums::default()
         }
+    }
+
+    pub fn add_sale(&mut self, usage: &Usage, sale: Sale, basis: Basis) {
+        let billed = u128::from(match basis {
+            Basis::Held => usage.held,
+            Basis::Busy => usage.work[0],
+            Basis::Max => sale.sold,
+        });
+        self.billed += billed;
+        self.unmetered += if usage.has_energy { 0 } else { billed };
+        self.sold += u128::from(sale.sold);
+        self.idle += u128::from(sale.idle);
+        self.idle_memory += u128::from(sale.idle_memory);
     }
 
     pub fn add(&mut self, other: &Sums) {
@@ -96,9 +87,10 @@ impl Sums {
         self.held = add(self.held, other.held);
         self.unmeasured = add(self.unmeasured, other.unmeasured);
         self.idle = add(self.idle, other.idle);
-        self.prepaid = add(self.prepaid, other.prepaid);
         self.idle_memory = add(self.idle_memory, other.idle_memory);
         self.billed = add(self.billed, other.billed);
+        self.unmetered = add(self.unmetered, other.unmetered);
+        self.sold = add(self.sold, other.sold);
         self.busy = join(self.busy, other.busy, add);
         self.energy = join(self.energy, other.energy, add);
         self.observed = join(self.observed, other.observed, add);
@@ -106,21 +98,23 @@ impl Sums {
         self.peak = join(self.peak, other.peak, |a, b| max_by(a, b, Peak::compare));
     }
 
-    /// Call once it has all of its records.
-    pub fn settled(&self) -> Sums {
-        Sums {
-            idle: self.idle.saturating_sub(self.prepaid),
-            ..*self
-        }
-    }
-
     /// The part of the measured time, used or idle, that was used. `None` if there is no such time.
     pub fn used_fraction(&self) -> Option<f64> {
+        self.used_within(u128::MAX)
+    }
+
+    /// The same for a total, in which one owner's idle time can be the time that another used.
+    pub fn used_fraction_of_total(&self) -> Option<f64> {
+        self.used_within(self.sold.saturating_sub(self.unmeasured))
+    }
+
+    fn used_within(&self, limit: u128) -> Option<f64> {
         let measured = self.held.saturating_sub(self.unmeasured);
-        let used = measured.saturating_sub(self.idle).max(self.busy?) as f64;
+        let used = measured.saturating_sub(self.idle).max(self.busy?);
+        let whole = used.saturating_add(self.idle).min(limit).max(used);
         // An owner that holds nothing has no idle time, however long it only occupies memory.
         let is_telling = self.held > 0 || self.idle_memory == 0;
-        Some(used / (used + self.idle as f64)).filter(|it| it.is_finite() && is_telling)
+        Some(used as f64 / whole as f64).filter(|it| it.is_finite() && is_telling)
     }
 
     /// The smallest of 0, 1/8, 1/4, 1/2 and 1 of its device that covers its memory and its average use.

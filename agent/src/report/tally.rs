@@ -7,11 +7,13 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use jiff::civil;
 
+use super::claims::{Claim, Claims};
 use super::entry::{Entry, Id};
 use super::keys::Key;
 use super::numbers::{HOUR_MS, find_gaps};
 use super::overlaps::{Watch, find_overlaps};
 use super::query::{Place, Query};
+use super::sale::sell;
 use super::spans::{Span, Spans};
 use super::sums::Sums;
 use super::warnings::{Kind, Warnings};
@@ -28,7 +30,15 @@ pub type Cell = (Arc<Place>, Option<civil::Date>);
 
 pub struct Tally {
     query: Query,
-    pub cells: HashMap<Cell, Sums>,
+    /// The number of each cell's sums.
+    cells: HashMap<Cell, u32>,
+    sums: Vec<Sums>,
+    claims: Claims,
+    /// The models in the period's records, before any filter.
+    pub models: HashSet<Text>,
+    /// The query's label keys that no record of the period has had so far.
+    unknown_keys: Vec<Key>,
+    has_owners: bool,
     max_cells: usize,
     /// From the first start to the last end of what was counted.
     pub covered: Option<Range<Date>>,
@@ -56,7 +66,7 @@ impl Ledger {
         self.elsewhere.extend(runs);
     }
 
-    pub fn note_gpu(&mut self, gpu: &Text, time: Range<Date>) {
+    fn note_gpu(&mut self, gpu: &Text, time: Range<Date>) {
         if !time.is_empty() {
             self.gpus.entry(gpu.clone()).or_default().add(time);
         }
@@ -66,8 +76,13 @@ impl Ledger {
 impl Tally {
     pub fn new(query: Query) -> Tally {
         Tally {
+            unknown_keys: query.label_keys().cloned().collect(),
+            has_owners: false,
             query,
             cells: HashMap::default(),
+            sums: Vec::new(),
+            claims: Claims::default(),
+            models: HashSet::default(),
             max_cells: MAX_CELLS,
             covered: None,
             warnings: Warnings::default(),
@@ -92,16 +107,16 @@ impl Tally {
             end,
             ..
         } = entry;
-        let is_in_period = self.query.period().contains(start);
         let is_new = match entry.id {
             Id::Sequence(sequence) => {
-                let ledger = self.ledger(&subject.ledger, &subject.node);
+                let ledger = self.ledger_that_billed(entry);
                 let until = ledger.closed_until.entry(subject.account).or_default();
                 *until = (*until).max(*end);
-                if let Some(gpu) = subject.gpu.as_ref().filter(|_| is_in_period) {
-                    ledger.note_gpu(gpu, *start..*end);
-                }
                 ledger.counted.add(Run::of(sequence, *start, *end))
+            }
+            Id::Unrepeated => {
+                self.ledger_that_billed(entry);
+                true
             }
             Id::Uid(uid) => self.uids.insert(uid),
             Id::Open => {
@@ -115,84 +130,110 @@ impl Tally {
         if is_new { self.count(entry) } else { Ok(()) }
     }
 
-    fn count(&mut self, entry: &Entry) -> Result<(), TooManyRows> {
-        let Entry {
-            subject,
-            start,
-            end,
-            ..
-        } = entry;
-        let Some(place) = &subject.place else {
-            return Ok(());
-        };
-        let is_in_period = self.query.period().contains(start);
-        let crosses = |edge: &Date| start < edge && edge < end;
-        if end.0.saturating_sub(start.0) > HOUR_MS
-            && [self.query.from, self.query.to]
-                .iter()
-                .flatten()
-                .any(crosses)
-        {
-            let names = match &**place {
-                Place::Row { keys, .. } => keys.iter().flatten().map(|key| &**key).collect(),
-                Place::Capacity => Vec::new(),
-            };
-            let of = if names.is_empty() { "" } else { " of " };
-            let (names, node) = (names.join("/"), subject.node.as_deref().unwrap_or("a node"));
-            let how_much = if is_in_period { "all" } else { "none" };
-            let message = format!(
-                "a record{of}{names} on {node} runs from {start} to {end}, and {how_much} of it is in this bill"
-            );
-            self.warnings.add(Kind::Straddles, start.0, message);
+    /// Gives the record's ledger, and notes there that it billed the record's GPU at that time.
+    fn ledger_that_billed(&mut self, entry: &Entry) -> &mut Ledger {
+        let is_in_period = self.query.period().contains(&entry.start);
+        let ledger = self.ledger(&entry.subject.ledger, &entry.subject.node);
+        if let Some(gpu) = entry.subject.gpu.as_ref().filter(|_| is_in_period) {
+            ledger.note_gpu(gpu, entry.start..entry.end);
         }
-        if !is_in_period {
-            return Ok(());
-        }
-        self.post(place, *start..*end, &Sums::of(entry, self.query.basis))
+        ledger
     }
 
-    /// Takes the sums of records that are in the period, and start on one day.
-    pub fn post(
-        &mut self,
-        place: &Arc<Place>,
-        time: Range<Date>,
-        sums: &Sums,
-    ) -> Result<(), TooManyRows> {
-        let query = &self.query;
-        let day = (query.needs_days()).then(|| query.zone.to_datetime(time.start.into()).date());
-        if day.is_some_and(|day| !query.admits_day(day)) {
+    fn count(&mut self, entry: &Entry) -> Result<(), TooManyRows> {
+        self.warn_if_straddling(entry);
+        if !self.query.period().contains(&entry.start) {
             return Ok(());
         }
-        let day = match day {
-            Some(day) if query.by.contains(&Key::Day) => Some(day),
-            Some(day) if query.by.contains(&Key::Month) => Some(day.first_of_month()),
-            _ => None,
-        };
-        self.covered.get_or_insert(time.clone()).join(&time);
-        (self.cells.entry((place.clone(), day)).or_default()).add(sums);
+        let subject = &entry.subject;
+        if let Some(model) = (subject.model.as_ref()).filter(|it| !self.models.contains(*it)) {
+            self.models.insert(model.clone());
+        }
+        self.has_owners |= subject.group.is_some();
+        (self.unknown_keys).retain(|key| !subject.label_keys.contains(key));
+        // A record that a filter leaves out still takes its part of the GPU.
+        let cell = self.cell(entry);
+        self.claims.add(subject.gpu_hash, &Claim::of(entry, cell));
+        if let Some(cell) = cell {
+            let time = entry.start..entry.end;
+            self.covered.get_or_insert(time.clone()).join(&time);
+            self.sums[cell as usize].add(&Sums::of(entry));
+        }
         if self.cells.len() > self.max_cells {
             return Err(TooManyRows(self.max_cells));
         }
         Ok(())
     }
 
-    /// Counts the records that are still open, and looks for gaps and overlaps.
+    fn warn_if_straddling(&mut self, entry: &Entry) {
+        let (subject, start, end) = (&entry.subject, entry.start, entry.end);
+        let mut edges = [self.query.from, self.query.to].into_iter().flatten();
+        if end.0.saturating_sub(start.0) <= HOUR_MS || !edges.any(|it| start < it && it < end) {
+            return;
+        }
+        let names = match subject.place.as_deref() {
+            Some(Place::Row { keys, .. }) => keys.iter().flatten().map(|key| &**key).collect(),
+            Some(Place::Capacity) => Vec::new(),
+            None => return,
+        };
+        let of = if names.is_empty() { "" } else { " of " };
+        let (names, node) = (names.join("/"), subject.node.as_deref().unwrap_or("a node"));
+        let is_in_period = self.query.period().contains(&start);
+        let how_much = if is_in_period { "all" } else { "none" };
+        let message = format!(
+            "a record{of}{names} on {node} runs from {start} to {end}, and {how_much} of it is in this bill"
+        );
+        self.warnings.add(Kind::Straddles, start.0, message);
+    }
+
+    /// The number of the record's cell, or `None` if a filter leaves the record out.
+    fn cell(&mut self, entry: &Entry) -> Option<u32> {
+        let (query, place) = (&self.query, entry.subject.place.as_ref()?);
+        let day = (query.needs_days()).then(|| query.zone.to_datetime(entry.start.into()).date());
+        let day = match day {
+            Some(day) if !query.admits_day(day) => return None,
+            Some(day) if query.by.contains(&Key::Day) => Some(day),
+            Some(day) if query.by.contains(&Key::Month) => Some(day.first_of_month()),
+            _ => None,
+        };
+        Some(*self.cells.entry((place.clone(), day)).or_insert_with(|| {
+            self.sums.push(Sums::default());
+            self.sums.len() as u32 - 1
+        }))
+    }
+
+    /// Applies the rule to one GPU, and frees its claims. No record of that GPU may come later.
+    pub fn sell(&mut self, gpu_hash: u64) {
+        sell(self.claims.take(gpu_hash), |usage, sale| {
+            if let Some(cell) = usage.cell {
+                self.sums[cell as usize].add_sale(usage, sale, self.query.basis);
+            }
+        });
+    }
+
+    pub fn cells(&self) -> impl Iterator<Item = (&Cell, &Sums)> {
+        (self.cells.iter()).map(|(cell, number)| (cell, &self.sums[*number as usize]))
+    }
+
+    /// Counts the records that are still open, sells the GPUs' time, and looks for what to warn of.
     pub fn finish(&mut self) -> Result<(), TooManyRows> {
         let period = self.query.period();
         for entry in std::mem::take(&mut self.open).into_values() {
-            let Entry {
-                subject,
-                start,
-                end,
-                ..
-            } = &entry;
+            let subject = &entry.subject;
             let ledger = self.ledger(&subject.ledger, &subject.node);
-            if ledger.closed_until.get(&subject.account) <= Some(start) {
-                if let Some(gpu) = subject.gpu.as_ref().filter(|_| period.contains(start)) {
-                    ledger.note_gpu(gpu, *start..*end);
-                }
+            if ledger.closed_until.get(&subject.account) <= Some(&entry.start) {
+                self.ledger_that_billed(&entry);
                 self.count(&entry)?;
             }
+        }
+        for gpu in self.claims.gpus() {
+            self.sell(gpu);
+        }
+        for key in self.unknown_keys.iter().filter(|_| self.has_owners) {
+            let message = format!(
+                "no record of the period has {key}: check its spelling, and that the agents export it by --pod-labels or --namespace-labels"
+            );
+            self.warnings.add(Kind::UnknownKey, 0, message);
         }
         let mut watches = Vec::new();
         for (id, ledger) in &mut self.ledgers {
@@ -219,7 +260,9 @@ impl Tally {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::{OWNER_KIND, POD_NAME};
     use crate::report::Basis;
+    use crate::report::entry::Subject;
 
     #[test]
     fn rows_past_the_limit_are_refused() {
@@ -233,11 +276,15 @@ mod tests {
         });
         tally.max_cells = 2;
         let outcomes = ["a", "b", "a", "c"].map(|pod| {
-            let (keys, model) = (vec![Some(pod.into())], None);
-            let place = Arc::new(Place::Row { keys, model });
-            tally
-                .post(&place, Date(0)..Date(1), &Sums::default())
-                .is_ok()
+            let labels = |name: &str| [(OWNER_KIND, "pod"), (POD_NAME, pod)].into_iter().find(|it| it.0 == name).map(|it| it.1);
+            let entry = Entry {
+                id: Id::Unrepeated,
+                subject: Arc::new(Subject::new(&tally.query, &labels)),
+                start: Date(0),
+                end: Date(1),
+                figures: Default::default(),
+            };
+            tally.add(&entry).is_ok()
         });
         assert_eq!(outcomes, [true, true, true, false]);
     }

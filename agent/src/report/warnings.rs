@@ -12,6 +12,9 @@ pub enum Kind {
     Unreachable,
     Damaged,
     Straddles,
+    UnusedPrice,
+    UnknownKey,
+    Unmeasured,
 }
 
 impl Kind {
@@ -22,6 +25,9 @@ impl Kind {
             Kind::Unreachable => "unreachable",
             Kind::Damaged => "damaged",
             Kind::Straddles => "straddles",
+            Kind::UnusedPrice => "unused-price",
+            Kind::UnknownKey => "unknown-key",
+            Kind::Unmeasured => "unmeasured",
         }
     }
 }

@@ -20,14 +20,18 @@ mod node {
 #[path = "../../../agent/src/report"]
 mod report {
     pub mod bill;
+    mod claims;
     mod dates;
     mod entry;
     pub mod keys;
+    mod models;
+    mod money;
     mod numbers;
     mod overlaps;
     pub mod prices;
     pub mod print;
     pub mod query;
+    mod sale;
     mod spans;
     mod sums;
     mod tally;

@@ -76,7 +76,7 @@ pub struct ReportArgs {
     #[arg(long, env = "GPULEDGER_CURRENCY", value_name = "CODE", default_value = "USD", value_parser = report::currency)]
     pub currency: Currency,
 
-    /// What --price applies to, record by record
+    /// What --price applies to
     #[arg(
         long,
         env = "GPULEDGER_BILL",

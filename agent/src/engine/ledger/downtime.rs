@@ -7,7 +7,7 @@ use crate::attribute;
 use crate::books::{Books, Calendar, GpuRecords};
 use crate::model::{
     CONTAINER_NAME, DEVICE_ID, Date, DeviceKey, Label, Mark, Marked, Millijoules, Moment,
-    NAMESPACE, Owner, OwnerKey, POD_NAME, POD_UID, Quantity, Record, SLURM_JOB, Text, Time, label,
+    NAMESPACE, Owner, OwnerKey, POD_NAME, POD_UID, Quantity, Record, SLURM_JOB, Text, Time, divide, label,
 };
 use crate::node::Node;
 
@@ -230,7 +230,7 @@ impl Downtime {
         pieces
             .into_iter()
             .map(record)
-            .zip(attribute::divide(amount, &lengths))
+            .zip(divide(amount, &lengths))
             .collect()
     }
 }

@@ -34,14 +34,16 @@ pub fn json(bill: &Bill) -> String {
         ("unattributed_busy_seconds", seconds(bill.capacity.busy)),
         ("unowned_energy_joules", joules(bill.capacity.energy)),
     ];
+    let filters = Vec::from_iter(bill.query.filters.iter().map(ToString::to_string));
     let [from, to] =
         [bill.period.start, bill.period.end].map(|it| json!(it.map(|it| it.to_string())));
     format!(
-        "{{\"from\": {from}, \"to\": {to}, \"currency\": \"{}\",\n \"rows\": {},\n \"total\": {},\n \"capacity\": {},\n \"warnings\": {}}}\n",
+        "{{\"from\": {from}, \"to\": {to}, \"currency\": \"{}\",\n \"rows\": {},\n \"total\": {},\n \"capacity\": {},\n \"inputs\": {},\n \"warnings\": {}}}\n",
         bill.prices.currency.code(),
         list(rows.collect()),
         object(&mut columns(bill, &bill.total).into_iter().map(field)),
         object(&mut capacity.into_iter().map(field)),
+        json_text(&json!({"filters": filters})),
         list(warnings.collect()),
     )
 }
@@ -109,6 +111,7 @@ fn columns(bill: &Bill, row: &Row) -> Vec<(&'static str, Value)> {
     if bill.is_of_waste {
         columns.push(("idle_memory_byte_seconds", json!(sums.idle_memory as f64)));
     }
+    columns.push(("billed_seconds", seconds(Some(sums.billed))));
     columns
 }
 

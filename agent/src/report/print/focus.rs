@@ -7,8 +7,9 @@ use serde_json::{Map, Value, json};
 use super::data::inert;
 use crate::model::Date;
 use crate::report::bill::{Bill, Row};
-use crate::report::keys::{Key, NONE};
-use crate::report::prices::{Amount, Cost, decimal};
+use crate::report::keys::Key;
+use crate::report::money::{Cost, apportion, decimal};
+use crate::report::prices::Amount;
 use crate::text::json_text;
 
 /// Of quantities, and of the costs that are not rounded to a coin.
@@ -40,11 +41,9 @@ pub fn focus(bill: &Bill, issuer: &str) -> Result<String> {
 }
 
 fn charges(bill: &Bill, row: &Row) -> Result<Vec<Charge>> {
-    let (mut charges, mut so_far) = (Vec::new(), Cost::default());
+    let (mut charges, mut costs) = (Vec::new(), Vec::new());
     let mut charge = |description, sku: &str, unit, quantity: u128, price: &Amount, cost: Cost| {
-        // Each gets the step in the rounded running sum, so that they add up to the row's cost.
-        let before = so_far.rounded(bill.prices.decimals())?;
-        so_far = so_far.plus(cost);
+        costs.push(cost);
         charges.push(Charge {
             description,
             sku: inert(sku),
@@ -52,7 +51,7 @@ fn charges(bill: &Bill, row: &Row) -> Result<Vec<Charge>> {
             quantity: decimal(quantity, DECIMALS),
             price: price.to_string(),
             exact: decimal(cost.rounded(DECIMALS)?, DECIMALS),
-            billed: bill.money(so_far.rounded(bill.prices.decimals())? - before),
+            billed: String::new(),
         });
         anyhow::Ok(())
     };
@@ -82,7 +81,23 @@ fn charges(bill: &Bill, row: &Row) -> Result<Vec<Charge>> {
             price.of_energy(energy),
         )?;
     }
+    let coins = apportion(row.cost.unwrap_or(0), &costs, bill.prices.decimals());
+    for (charge, coins) in charges.iter_mut().zip(coins) {
+        charge.billed = bill.money(coins);
+    }
     Ok(charges)
+}
+
+/// FOCUS wants a user's own tags without a prefix, and the provider's with one.
+fn tag(key: &Key, by: &[Key]) -> String {
+    let is_first_of = |name: &String| {
+        let mut keys = by.iter();
+        keys.find(|it| matches!(it, Key::Label(_, other) if other == name)) == Some(key)
+    };
+    match key {
+        Key::Label(_, name) if is_first_of(name) => name.clone(),
+        _ => format!("gpuledger/{key}"),
+    }
 }
 
 fn cells(
@@ -121,12 +136,17 @@ fn cells(
         .filter(|it| !it.0.is_of_time());
     let names: Vec<_> = keys
         .clone()
-        .map(|it| it.1.as_deref().unwrap_or(NONE))
+        .map(|it| it.1.as_deref().unwrap_or_default())
         .collect();
     let tags: Map<_, _> = keys
-        .map(|(key, value)| (key.to_string(), json!(value)))
+        .filter_map(|(key, value)| Some((tag(key, &query.by), json!(value.as_ref()?))))
         .collect();
-    let (issuer, payer) = (inert(issuer), inert(&names.join("/")));
+    // An empty cell is FOCUS's null.
+    let (payer, tags) = match tags.is_empty() {
+        true => Default::default(),
+        false => (inert(&names.join("/")), json_text(&Value::Object(tags))),
+    };
+    let issuer = inert(issuer);
     Ok(vec![
         ("BilledCost", charge.billed.clone()),
         ("BillingAccountId", issuer.clone()),
@@ -167,6 +187,6 @@ fn cells(
         ("SkuPriceId", format!("{} at {}", charge.sku, charge.price)),
         ("SubAccountId", payer.clone()),
         ("SubAccountName", payer),
-        ("Tags", json_text(&Value::Object(tags))),
+        ("Tags", tags),
     ])
 }

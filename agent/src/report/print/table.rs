@@ -4,7 +4,7 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::model::Date;
 use crate::report::bill::{Bill, Row};
-use crate::report::keys::{Key, NONE};
+use crate::report::keys::{Key, LabelOf, NONE};
 use crate::report::query::Basis;
 use crate::text::columns::{Column, bytes, layout, percent, shown};
 use crate::text::printable;
@@ -41,7 +41,7 @@ pub fn table(bill: &Bill) -> String {
 
 fn title(key: &Key) -> String {
     match key {
-        Key::Label(label) => label.to_uppercase(),
+        Key::Label(LabelOf::Either, label) => label.to_uppercase(),
         key => key.to_string().to_uppercase(),
     }
 }
@@ -74,6 +74,8 @@ fn heading(bill: &Bill) -> String {
 struct Figures {
     decimals: usize,
     cost: String,
+    /// Whether the priced time of any row is in none of the other columns.
+    shows_billed: bool,
 }
 
 impl Figures {
@@ -81,7 +83,9 @@ impl Figures {
         let total = &bill.total.sums;
         let is_small = (total.held.max(total.billed) as f64) < HOUR;
         let of = if bill.is_of_waste { "IDLE " } else { "" };
+        let differs = |row: &Row| row.sums.billed != row.sums.held;
         Figures {
+            shows_billed: bill.query.basis == Basis::Max && bill.prices.exist() && bill.rows.iter().any(differs),
             decimals: if is_small { 4 } else { 2 },
             cost: format!("{of}COST {}", bill.prices.currency.code()),
         }
@@ -110,13 +114,16 @@ impl Figures {
         if total.unmeasured > 0 {
             cells.push((Right("UNMEASURED"), self.hours(sums.unmeasured)));
         }
-        cells.push((Left("USED"), shown(sums.used_fraction(), bar)));
+        let used = match row.keys.is_empty() {
+            true => sums.used_fraction_of_total(),
+            false => sums.used_fraction(),
+        };
+        cells.push((Left("USED"), shown(used, bar)));
         let cost = if bill.is_of_waste {
             row.idle_cost
         } else {
             cells.push((Right("KWH"), shown(sums.energy, |it| self.kwh(it))));
-            // Only a row's own larger figure shows that it was billed for more than it held.
-            if bill.query.basis == Basis::Max && bill.prices.exist() && total.billed > total.held {
+            if self.shows_billed {
                 cells.push((Right("BILLED"), self.hours(sums.billed)));
             }
             row.cost

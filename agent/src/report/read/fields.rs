@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use crate::model::name::MAX_TEXT_BYTES;
-use crate::model::{Date, LEDGER_ID, OWNER_KIND};
+use crate::model::{DEVICE_SHARE, Date, LEDGER_ID, OWNER_KIND};
 use crate::report::entry::{Entry, Figures, Id, Subject};
 use crate::report::query::Query;
 
@@ -27,6 +27,7 @@ pub enum Field {
     End,
     Held,
     Unmeasured,
+    Bridged,
     Busy,
     Encoder,
     Decoder,
@@ -38,7 +39,7 @@ pub enum Field {
     Unallocated,
 }
 
-const NAMES: [&str; 17] = [
+const NAMES: [&str; 18] = [
     "event.name",
     "log.record.uid",
     "gpu.record.sequence",
@@ -47,6 +48,7 @@ const NAMES: [&str; 17] = [
     "gpu.usage.end",
     "gpu.workload.allocated.time",
     "gpu.workload.unmeasured.time",
+    "gpu.workload.bridged.time",
     "gpu.workload.busy.time",
     "gpu.workload.encoder.time",
     "gpu.workload.decoder.time",
@@ -128,9 +130,7 @@ impl<'q> Fields<'q> {
             (Some(_), None) => return Err(format!("{LEDGER_ID} is missing")),
             _ if matches!(get(Field::Open), Some(Scalar::Flag(true))) => Id::Open,
             _ => {
-                let uid = text(get(Field::Uid)).ok_or_else(|| wrong(Field::Uid))?;
-                let hashed = |_| Uuid::new_v5(&Uuid::nil(), uid.as_bytes());
-                Id::Uid(Uuid::try_parse(uid).unwrap_or_else(hashed).as_u128())
+                uid(text(get(Field::Uid)).ok_or_else(|| wrong(Field::Uid))?)
             }
         };
         Ok(Some(Entry {
@@ -141,8 +141,10 @@ impl<'q> Fields<'q> {
             figures: Figures {
                 held: time(Field::Held)?,
                 unmeasured: time(Field::Unmeasured)?,
+                bridged: time(Field::Bridged)?,
                 busy: time(Field::Busy)?,
-                video: time(Field::Encoder)?.max(time(Field::Decoder)?),
+                encoder: time(Field::Encoder)?,
+                decoder: time(Field::Decoder)?,
                 energy: amount(Field::Energy, 1000)?,
                 memory_peak: amount(Field::MemoryPeak, 1)?,
                 memory_time: amount(Field::MemoryTime, 1)?,
@@ -156,8 +158,10 @@ impl<'q> Fields<'q> {
     fn subject(&mut self, values: &Values) -> Arc<Subject> {
         self.key.clear();
         for value in &values[NAMES.len()..] {
-            let value = text(value.as_ref()).unwrap_or_default();
-            self.key.extend_from_slice(value.as_bytes());
+            match value {
+                Some(Scalar::Number(number)) => self.key.extend(number.to_le_bytes()),
+                _ => (self.key).extend(text(value.as_ref()).unwrap_or_default().as_bytes()),
+            }
             // No UTF-8 has this byte.
             self.key.push(0xff);
         }
@@ -167,11 +171,25 @@ impl<'q> Fields<'q> {
         if self.subjects.len() >= MAX_SUBJECTS {
             self.subjects.clear();
         }
-        let label = |name: &str| text(values[*self.slots.get(name)?].as_ref());
+        let value = |name: &str| values[*self.slots.get(name)?].as_ref();
+        // The share is a label in the ledger, and a number in JSON.
+        let share = match value(DEVICE_SHARE) {
+            Some(Scalar::Number(share)) => Some(share.to_string()),
+            _ => None,
+        };
+        let label = |name: &str| match (name, &share) {
+            (DEVICE_SHARE, Some(share)) => Some(&**share),
+            _ => text(value(name)),
+        };
         let subject = Arc::new(Subject::new(self.query, &label));
         self.subjects.insert(self.key.clone(), subject.clone());
         subject
     }
+}
+
+pub fn uid(text: &str) -> Id {
+    let hashed = |_| Uuid::new_v5(&Uuid::nil(), text.as_bytes());
+    Id::Uid(Uuid::try_parse(text).unwrap_or_else(hashed).as_u128())
 }
 
 /// Cut as the agent cuts names. An empty text counts as absent, as it must in ClickHouse's maps.

@@ -59,13 +59,14 @@ pub fn read(path: &Path, intake: &Intake) -> Result<bool> {
 
 fn entry(subject: Arc<Subject>, record: &Record) -> Entry {
     let get = |quantity: Quantity| record.gained.get(quantity);
-    let video = [GpuEngine::Encoder, GpuEngine::Decoder].map(|it| get(Quantity::Work(it)));
     let figures = match subject.is_of_account {
         true => Figures {
             held: get(Quantity::Held),
             unmeasured: get(Quantity::Unmeasured),
+            bridged: get(Quantity::Bridged),
             busy: get(BUSY),
-            video: video[0].max(video[1]),
+            encoder: get(Quantity::Work(GpuEngine::Encoder)),
+            decoder: get(Quantity::Work(GpuEngine::Decoder)),
             energy: get(Quantity::Energy),
             memory_peak: record.memory_peak,
             memory_time: get(Quantity::MemoryTime),

@@ -4,24 +4,33 @@ mod server;
 
 pub use server::{PASSWORD, Server};
 
-use std::io::BufReader;
+use std::io::{BufRead, BufReader};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use serde_json::Value;
+use anyhow::{Context, Result, bail};
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
 use tokio::task::spawn_blocking;
 
+use super::fields::{Fields, uid};
 use super::intake::Intake;
-use super::lines;
-use crate::model::{Date, MIG_PROFILE, PARENT, Run, Text};
-use crate::report::entry::Subject;
-use crate::report::query::{Basis, Query};
-use crate::report::sums::{Peak, Sums};
+use super::json::read_line;
+use crate::model::{Date, Run, Text};
+use crate::report::entry::{Entry, Figures, Id, Subject};
+use crate::report::warnings::Kind;
+
+const ANY: &str = "SELECT 1 FROM records LIMIT 1";
+const DAMAGED: &str = "SELECT toJSONString(fields) FROM records WHERE is_recent AND is_damaged";
+
+/// A line of `figures.sql`: the labels, the ID of a record without a number, and the records.
+type Account = (Vec<String>, String, Vec<[i64; 15]>);
+/// A line of `numbers.sql`: the ledger, its node, and a run of its numbers.
+type Numbers = (Text, Text, [u64; 5]);
 
 /// Says whether the table has any record.
 ///
-/// If it `is_alone`, ClickHouse drops the repeats and makes the sums. Beside other sources it sends
-/// each record, as a sum doesn't tell which records it has.
+/// If it `is_alone`, each GPU is sold as soon as its records have come, so that the report never
+/// holds more than one GPU's.
 pub async fn read(server: &Server, is_alone: bool, intake: &Arc<Intake>) -> Result<bool> {
     let table = Table { server, intake };
     let has_records = table.read(is_alone).await;
@@ -35,152 +44,130 @@ struct Table<'a> {
 
 impl Table<'_> {
     async fn read(&self, is_alone: bool) -> Result<bool> {
-        let any = "SELECT 1 AS found FROM records LIMIT 1 FORMAT JSONEachRow";
-        if self.rows(any, |_, _| Ok(())).await? == 0 {
+        if self.rows(ANY, |_: u8, _| Ok(())).await? == 0 {
             return Ok(false);
         }
-        if is_alone {
-            self.rows(include_str!("sums.sql"), add_sums).await?;
-            self.rows(include_str!("gpus.sql"), add_gpu).await?;
-        }
-        self.rows(include_str!("numbers.sql"), add_numbers).await?;
-        let wanted = if is_alone {
-            "is_odd"
-        } else {
-            "(is_odd OR is_in_period)"
+        let names = Subject::labels(&self.intake.query);
+        let mut last_gpu = None;
+        let add = move |(values, uid, records): Account, intake: &Intake| {
+            let label = |name: &str| {
+                let value = values.get(names.iter().position(|it| it == name)?);
+                value.map(String::as_str).filter(|it| !it.is_empty())
+            };
+            let subject = Arc::new(Subject::new(&intake.query, &label));
+            let finished = last_gpu.replace(subject.gpu_hash);
+            if let Some(gpu) = finished.filter(|it| is_alone && *it != subject.gpu_hash) {
+                intake.tally().sell(gpu);
+            }
+            let entries = records.iter().map(|it| entry(&subject, &uid, it, is_alone));
+            Ok(intake.add(&Vec::from_iter(entries))?)
         };
-        let query = format!(
-            "SELECT toJSONString(fields) FROM records WHERE is_recent AND {wanted} FORMAT TSVRaw"
-        );
-        let (input, intake) = (self.ask(&query).await?, self.intake.clone());
-        let outcome =
-            spawn_blocking(move || lines::read(input, "ClickHouse's reply", &intake)).await??;
-        outcome.broke.map_or(Ok(true), |error| Err(error.into()))
+        self.rows(include_str!("figures.sql"), add).await?;
+        self.rows(include_str!("numbers.sql"), add_numbers).await?;
+        self.rows(DAMAGED, warn_of_damage).await?;
+        Ok(true)
     }
 
-    async fn ask(&self, select: &str) -> Result<Box<dyn std::io::Read + Send>> {
-        let query = &self.intake.query;
-        // A label's name has no quote: see `Key`.
-        let labels = format!("['{}']", labels(query).join("','"));
+    /// Hands each row to `take` as it arrives, and counts them. `select` gives one column, of JSON.
+    async fn rows<Row: DeserializeOwned>(
+        &self,
+        select: &str,
+        mut take: impl FnMut(Row, &Intake) -> Result<()> + Send + 'static,
+    ) -> Result<u64> {
+        let (query, intake) = (&self.intake.query, self.intake.clone());
         let values = [
             ("table", self.server.table.clone()),
             ("from", query.period().start.0.to_string()),
             ("to", query.period().end.0.to_string()),
-            ("labels", labels),
-            ("by_day", u8::from(query.needs_days()).to_string()),
-            ("zone", query.zone.iana_name().unwrap_or("UTC").into()),
+            // A label's name has no quote: see `Key`.
+            ("labels", format!("['{}']", Subject::labels(query).join("','"))),
         ];
-        let text = format!("{}{select}", include_str!("records.sql"));
-        self.server.ask(text, &values).await
-    }
-
-    /// Hands each row to `take` as it arrives, and counts them.
-    async fn rows(&self, select: &str, take: fn(&Row, &Intake) -> Result<()>) -> Result<u64> {
-        let (input, intake) = (self.ask(select).await?, self.intake.clone());
+        let text = format!("{}{select} FORMAT TSVRaw", include_str!("records.sql"));
+        let input = BufReader::new(self.server.ask(text, &values).await?);
         spawn_blocking(move || {
-            let mut rows = serde_json::Deserializer::from_reader(BufReader::new(input)).into_iter();
-            rows.try_fold(0, |count, row| {
-                take(&Row(row.context("its reply is not JSON")?), &intake).map(|()| count + 1)
+            input.split(b'\n').try_fold(0, |count, line| {
+                let line = line?;
+                let line = String::from_utf8_lossy(&line);
+                // ClickHouse puts an error that comes after the status into the reply.
+                let Ok(row) = serde_json::from_str(&line) else {
+                    bail!("its reply breaks off with {line:.500}");
+                };
+                take(row, &intake).map(|()| count + 1)
             })
         })
         .await?
     }
 }
 
-/// The labels that the sums are grouped by.
-fn labels(query: &Query) -> Vec<String> {
-    let mut labels = query.labels();
-    labels.push(MIG_PROFILE.into());
-    labels.push(PARENT.into());
-    labels
-}
-
-struct Row(Value);
-
-impl Row {
-    /// The server's settings decide whether a large number is quoted.
-    fn known<T: std::str::FromStr>(&self, column: &str) -> Result<Option<T>> {
-        let text = match self.0.get(column) {
-            Some(Value::Null) => return Ok(None),
-            Some(Value::String(text)) => text.clone(),
-            other => other.map(Value::to_string).unwrap_or_default(),
-        };
-        let number = text.parse().ok().map(Some);
-        number.with_context(|| format!("its reply has no number in {column}"))
-    }
-
-    fn number<T: std::str::FromStr>(&self, column: &str) -> Result<T> {
-        self.known(column)?
-            .with_context(|| format!("its reply lacks {column}"))
-    }
-
-    fn date(&self, column: &str) -> Result<Date> {
-        self.number(column).map(Date)
-    }
-
-    fn text(&self, column: &str) -> Option<Text> {
-        self.0[column]
-            .as_str()
-            .filter(|it| !it.is_empty())
-            .map(Text::from)
-    }
-}
-
-fn add_sums(row: &Row, intake: &Intake) -> Result<()> {
-    let names = labels(&intake.query);
-    let label = |name: &str| {
-        let value = &row.0["labels"][names.iter().position(|it| it == name)?];
-        value.as_str().filter(|it| !it.is_empty())
-    };
-    let subject = Subject::new(&intake.query, &label);
-    let Some(place) = &subject.place else {
-        return Ok(());
-    };
-    let device = row.known("device_memory")?.or(subject.named_memory);
-    let sums = Sums {
-        held: row.number("held_sum")?,
-        unmeasured: row.number("unmeasured_sum")?,
-        idle: row.number("idle_sum")?,
-        prepaid: row.number("prepaid_sum")?,
-        idle_memory: row.number("idle_memory_sum")?,
-        billed: match intake.query.basis {
-            Basis::Held => row.number("held_sum")?,
-            Basis::Busy => row.known("busy_sum")?.unwrap_or(0),
-            Basis::Max => row.number("max_sum")?,
+fn entry(subject: &Arc<Subject>, old_id: &str, record: &[i64; 15], is_alone: bool) -> Entry {
+    let [
+        sequence,
+        start,
+        end,
+        held,
+        unmeasured,
+        bridged,
+        busy,
+        encoder,
+        decoder,
+        energy,
+        memory_peak,
+        memory_time,
+        device_memory,
+        observed,
+        unallocated,
+    ] = record.map(|figure| u64::try_from(figure).ok());
+    Entry {
+        id: match sequence {
+            None => uid(old_id),
+            Some(_) if is_alone => Id::Unrepeated,
+            Some(sequence) => Id::Sequence(sequence),
         },
-        busy: row.known("busy_sum")?,
-        energy: row.known("energy_sum")?,
-        observed: row.known("observed_sum")?,
-        unallocated: row.known("unallocated_sum")?,
-        peak: row.known("peak")?.map(|used| Peak { used, device }),
-    };
-    let time = row.date("start")?..row.date("end")?;
-    Ok(intake.tally().post(place, time, &sums)?)
+        subject: subject.clone(),
+        start: Date(start.unwrap_or(0)),
+        end: Date(end.unwrap_or(0)),
+        figures: Figures {
+            held,
+            unmeasured,
+            bridged,
+            busy,
+            encoder,
+            decoder,
+            energy,
+            memory_peak,
+            memory_time,
+            device_memory,
+            observed,
+            unallocated,
+        },
+    }
 }
 
-fn add_gpu(row: &Row, intake: &Intake) -> Result<()> {
-    let (gpu, time) = (
-        row.text("gpu").unwrap_or_default(),
-        row.date("start")?..row.date("end")?,
-    );
-    intake
-        .tally()
-        .ledger(&row.text("ledger"), &None)
-        .note_gpu(&gpu, time);
+fn add_numbers((ledger, node, numbers): Numbers, intake: &Intake) -> Result<()> {
+    let [first, last, earliest_start, first_end, last_end] = numbers;
+    let run = Run {
+        first,
+        last,
+        earliest_start: Date(earliest_start),
+        first_end: Date(first_end),
+        last_end: Date(last_end),
+    };
+    let node = Some(node).filter(|it| !it.is_empty());
+    let mut tally = intake.tally();
+    tally.ledger(&Some(ledger), &node).note_numbers([run]);
     Ok(())
 }
 
-fn add_numbers(row: &Row, intake: &Intake) -> Result<()> {
-    let run = Run {
-        first: row.number("first")?,
-        last: row.number("last")?,
-        earliest_start: row.date("earliest_start")?,
-        first_end: row.date("first_end")?,
-        last_end: row.date("last_end")?,
-    };
-    let mut tally = intake.tally();
-    tally
-        .ledger(&row.text("ledger"), &row.text("any_node"))
-        .note_numbers([run]);
+/// The reader of files names the field that is wrong.
+fn warn_of_damage(record: Map<String, Value>, intake: &Intake) -> Result<()> {
+    let id = record.get("log.record.uid").and_then(Value::as_str);
+    let (line, mut fields) = (serde_json::to_vec(&record)?, Fields::new(&intake.query));
+    let fault = read_line(&line, &mut fields, &mut Vec::new()).err();
+    let message = format!(
+        "ClickHouse's record {}: {}",
+        id.unwrap_or("without an ID"),
+        fault.as_deref().unwrap_or("a field has a wrong value")
+    );
+    intake.warn(Kind::Damaged, 0, message);
     Ok(())
 }

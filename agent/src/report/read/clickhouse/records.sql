@@ -23,6 +23,7 @@ WITH
             ifNull(date('gpu.usage.end'), -1) AS end_time,
             amount('gpu.workload.allocated.time', 1e9) AS held,
             amount('gpu.workload.unmeasured.time', 1e9) AS unmeasured,
+            amount('gpu.workload.bridged.time', 1e9) AS bridged,
             amount('gpu.workload.busy.time', 1e9) AS busy,
             amount('gpu.workload.encoder.time', 1e9) AS encoder,
             amount('gpu.workload.decoder.time', 1e9) AS decoder,
@@ -34,18 +35,13 @@ WITH
             amount('gpu.device.unallocated.time', 1e9) AS unallocated,
             arrayExists(
                 figure -> ifNull(figure, 0) < 0,
-                [start_time, end_time, held, unmeasured, busy, encoder, decoder, energy, memory_peak, memory_time, device_memory, observed, unallocated]
+                [start_time, end_time, held, unmeasured, bridged, busy, encoder, decoder, energy, memory_peak, memory_time, device_memory, observed, unallocated]
             )
             OR ifNull(sequence < 1 OR ledger = '', false) AND sequence IS NOT NULL
             OR sequence IS NULL AND fields['log.record.uid'] = ''
             OR (fields['event.name'] = 'gpu.workload.usage') = (fields['gpu.owner.kind'] = '') AS is_damaged,
-            -- The report warns of these, and so reads them one by one.
-            is_damaged
-            OR end_time - start_time > 3600000
-            AND arrayExists(edge -> start_time < edge AND edge < end_time, [{from:Int64}, {to:Int64}]) AS is_odd,
             -- An event's time is its record's end. That condition only spares ClickHouse the older parts.
-            logged >= fromUnixTimestamp64Milli({from:Int64}) AS is_recent,
-            start_time >= {from:Int64} AND start_time < {to:Int64} AS is_in_period
+            logged >= fromUnixTimestamp64Milli({from:Int64}) AS is_recent
         FROM {table:Identifier}
         WHERE ServiceName = 'gpuledger' AND fields['event.name'] IN ('gpu.workload.usage', 'gpu.device.usage')
     )

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use http::{HeaderValue, Request, Uri};
+use http::{HeaderValue, Request, StatusCode, Uri};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use crate::report::read::http::{body, send};
@@ -51,7 +51,12 @@ impl Server {
                 ));
             }
         }
-        let database = Some(url.path().trim_matches('/')).filter(|it| !it.is_empty());
+        // A table's name can't carry its database in a query's parameter.
+        let (database, table) = match table.trim().split_once('.') {
+            Some((database, table)) => (encode(database), table),
+            None => (url.path().trim_matches('/').into(), table.trim()),
+        };
+        let database = Some(database).filter(|it| !it.is_empty());
         let parameters = [
             // Otherwise a query that fails late has the status 200, and half its rows.
             Some("wait_end_of_query=1".to_owned()),
@@ -62,7 +67,7 @@ impl Server {
             address: format!("{scheme}://{}", host.unwrap_or(authority.as_str())),
             parameters: parameters.into_iter().flatten().collect(),
             credentials,
-            table: table.trim().into(),
+            table: table.into(),
         })
     }
 
@@ -72,17 +77,26 @@ impl Server {
         query: String,
         values: &[(&str, String)],
     ) -> Result<Box<dyn Read + Send>> {
-        let values = values.iter().map(|(name, value)| {
-            format!(
-                "param_{name}={}",
-                utf8_percent_encode(value, NON_ALPHANUMERIC)
-            )
-        });
+        let values = values.iter().map(|(name, value)| format!("param_{name}={}", encode(value)));
         let parameters: Vec<_> = self.parameters.iter().cloned().chain(values).collect();
         let mut request = Request::post(format!("{}/?{}", self.address, parameters.join("&")));
         for (name, value) in &self.credentials {
             request = request.header(*name, value);
         }
-        body(send(request.body(query.into())?), LIMIT).await
+        let request = request.body(query.into())?;
+        let reply = async {
+            let mut reply = send(request).await?;
+            // ClickHouse can report a failure with the status 200.
+            let has_failed = reply.headers().contains_key("x-clickhouse-exception-code");
+            if has_failed && reply.status().is_success() {
+                *reply.status_mut() = StatusCode::INTERNAL_SERVER_ERROR;
+            }
+            Ok(reply)
+        };
+        body(reply, LIMIT).await
     }
+}
+
+fn encode(value: &str) -> String {
+    utf8_percent_encode(value, NON_ALPHANUMERIC).to_string()
 }

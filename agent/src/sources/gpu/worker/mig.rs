@@ -302,7 +302,7 @@ fn describe(
     let slices = identity
         .slices
         .filter(possible)
-        .or_else(|| profile::slices(named?).filter(possible));
+        .or_else(|| crate::model::mig_slices(named?).filter(possible));
     let memory = line.memory(handle)?;
     let total = Screen::default().bytes(memory.map(|it| it.total).or(identity.memory));
     let reserved = Screen::default().bytes(memory.and_then(|it| it.reserved));

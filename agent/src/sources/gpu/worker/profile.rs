@@ -1,19 +1,14 @@
 //! Names a MIG device's profile.
 
+use crate::model::mig_slices;
+
 const GIB: u64 = 1 << 30;
 
 /// The profile at the end of a name such as `NVIDIA H100 80GB HBM3 MIG 1g.10gb+me`.
 pub fn from_name(name: &str) -> Option<&str> {
     let profile = name.rsplit_once("MIG ")?.1.trim();
     let plain = profile.bytes().all(|byte| byte.is_ascii_graphic());
-    (plain && slices(profile).is_some()).then_some(profile)
-}
-
-/// The compute instance's and the GPU instance's slices: 2 and 3 for `2c.3g.71gb`.
-pub fn slices(profile: &str) -> Option<(u32, u32)> {
-    let (counts, _) = profile.split_once("g.")?;
-    let (compute, gpu) = counts.split_once("c.").unwrap_or((counts, counts));
-    Some((compute.parse().ok()?, gpu.parse().ok()?))
+    (plain && mig_slices(profile).is_some()).then_some(profile)
 }
 
 /// NVIDIA names an instance by its eighths of the GPU's memory, and not by its own size, which is
@@ -46,7 +41,7 @@ mod tests {
                 compute(number(4), number(3), Some((bytes(2), bytes(1)))),
                 fields[5]
             );
-            assert_eq!(slices(fields[5]), Some((number(4), number(3))));
+            assert_eq!(mig_slices(fields[5]), Some((number(4), number(3))));
         }
     }
 
@@ -73,7 +68,7 @@ mod tests {
         ) {
             let profile = compute(compute_slices, compute_slices + spare, Some((instance, total)));
             assert_eq!(from_name(&format!("NVIDIA MIG {profile}")), Some(&*profile));
-            assert_eq!(slices(&profile), Some((compute_slices, compute_slices + spare)));
+            assert_eq!(mig_slices(&profile), Some((compute_slices, compute_slices + spare)));
         }
     }
 }

@@ -1,0 +1,66 @@
+//! The names of GPU models, as the driver and as people write them.
+
+use std::collections::BTreeSet;
+
+use crate::model::mig_slices;
+
+/// These words tell no two models apart.
+const BRANDS: [&str; 3] = ["NVIDIA", "TESLA", "GEFORCE"];
+
+/// The words of a model's name, or those that a user gave to pick models by.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Words(BTreeSet<String>);
+
+impl Words {
+    pub fn of(name: &str) -> Words {
+        let name = name.to_uppercase();
+        let words = name.split(|c: char| !c.is_alphanumeric());
+        let words = words.filter(|word| !word.is_empty() && !BRANDS.contains(word));
+        let mut words: BTreeSet<_> = words.map(str::to_owned).collect();
+        // Price lists say H100 SXM for what the driver calls H100 80GB HBM3.
+        if words.contains("H100") && (words.remove("SXM") | words.remove("SXM5")) {
+            words.insert("HBM3".into());
+            if !words.iter().any(|word| word.ends_with("GB")) {
+                words.insert("80GB".into());
+            }
+        }
+        Words(words)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn is_narrower_than(&self, other: &Words) -> bool {
+        self != other && self.0.is_superset(&other.0)
+    }
+
+    /// Whether these words pick the model. No words pick every model.
+    pub fn name(&self, model: &str) -> bool {
+        let names_guest = guest_size(model).is_none_or(|size| self.0.contains(&size));
+        self.is_empty() || names_guest && self.0.is_subset(&Words::of(model).0)
+    }
+}
+
+/// The `4Q` of `NVIDIA A10-4Q`, which is what a VM calls its vGPU, a sixth of an A10.
+fn guest_size(model: &str) -> Option<String> {
+    let last = model.rsplit_once('-')?.1.trim().to_uppercase();
+    let gigabytes = last.strip_suffix(['A', 'B', 'C', 'Q'])?;
+    gigabytes.parse::<u16>().is_ok().then_some(last)
+}
+
+/// Reads the bytes in `NVIDIA A100-SXM4-80GB` and `1g.10gb`.
+pub fn named_memory(name: &str) -> Option<u64> {
+    let name = name.to_lowercase();
+    let mut words = name.split(|c: char| !c.is_alphanumeric());
+    let size: u16 = words.find_map(|word| word.strip_suffix("gb")?.parse().ok())?;
+    Some(u64::from(size) << 30)
+}
+
+/// The share of its GPU that a MIG profile is, for records that lack `gpu.device.share`.
+pub fn profile_share(profile: &str, model: &str) -> Option<f64> {
+    let smaller = [("A30", 4), ("RTX PRO 6000", 4), ("RTX PRO", 2)];
+    let known = smaller.iter().find(|it| Words::of(it.0).name(model));
+    let slots = known.map_or(7, |it| it.1);
+    Some(f64::from(mig_slices(profile)?.0) / f64::from(slots))
+}
