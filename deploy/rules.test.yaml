@@ -300,7 +300,7 @@ tests:
         eval_time: 60m
         exp_alerts:
           - exp_labels: {severity: warning, k8s_node_name: n1}
-            exp_annotations: {summary: "Pods or jobs on n1 came to hold more than all of a device, and each is billed in full. The agent's log names the device."}
+            exp_annotations: {summary: "Pods or jobs on n1 came to hold more than all of a device. The agent's log names the device."}
       - {alertname: GpuledgerAllocationsOverlap, eval_time: 70m, exp_alerts: []}
 
   - name: a store is down, also from the start, but not for a moment
@@ -355,3 +355,18 @@ tests:
           - exp_labels: {severity: warning, k8s_node_name: refused}
             exp_annotations: {summary: "The agent on refused dropped usage records for lack of room, or the collector refused some for good."}
       - {alertname: GpuledgerRecordsDiscarded, eval_time: 70m, exp_alerts: []}
+
+  - name: a pause alerts only after half an hour
+    interval: 10m
+    input_series:
+      - {series: 'gpuledger_pause_age_seconds{k8s_node_name="stuck"}', values: 0+600x5}
+      - {series: 'gpuledger_pause_age_seconds{k8s_node_name="upgraded"}', values: 0 600 1200 1800 0 0}
+    alert_rule_test:
+      - alertname: GpuledgerPausedTooLong
+        eval_time: 30m
+      - alertname: GpuledgerPausedTooLong
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, k8s_node_name: stuck}
+            exp_annotations:
+              summary: "The agent on stuck has measured no use for 40m 0s, because GPU Operator has paused its clients. The agent's log names the label."

@@ -2,7 +2,7 @@
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::BPF_NOEXIST;
-use aya_ebpf::helpers::{bpf_get_current_pid_tgid, generated};
+use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_get_current_uid_gid, generated};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
 use aya_log_ebpf::warn;
@@ -86,6 +86,7 @@ fn send_open(device: u32) -> Result<(), Count> {
     let thread = kernel::local_pid(task);
     let event = Event {
         thread,
+        user: bpf_get_current_uid_gid() as u32,
         device,
         ..event(Event::OPEN, leader, pid)
     };
@@ -142,7 +143,7 @@ fn event(kind: u32, leader: Address, pid: u32) -> Event {
         pid,
         host_pid: host_pid(),
         thread: 0,
-        padding: 0,
+        user: 0,
         device: 0,
     }
 }

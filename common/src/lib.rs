@@ -114,7 +114,8 @@ pub struct Event {
     pub host_pid: u32,
     /// The thread that opened, in the namespace of `pid`. Some drivers list it in place of the process.
     pub thread: u32,
-    pub padding: u32,
+    /// The real user ID of that thread, in the initial user namespace.
+    pub user: u32,
     /// The kernel's `dev_t`, with the major above [`MINOR_BITS`]. 0 for an exit.
     pub device: u32,
 }

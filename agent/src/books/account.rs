@@ -14,7 +14,7 @@ use crate::model::{
 pub struct Account {
     serial: Serial,
     /// `None` while the owner waits for its names. The account is not shown until then.
-    owner: Option<Arc<Owner>>,
+    pub owner: Option<Arc<Owner>>,
     totals: Totals,
     period: Period,
     pub device: Arc<Device>,

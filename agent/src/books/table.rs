@@ -1,5 +1,7 @@
 //! The table of accounts and devices.
 
+mod room;
+
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +26,7 @@ pub struct Settings {
     pub linger: Duration,
     /// Whether an ended account must be acknowledged before it is forgotten.
     pub awaits_receipts: bool,
-    /// Open and lingering.
+    /// Open and lingering. Small tenants and stand-ins have a little more room: see [`Books::has_room_for`].
     pub max_accounts: usize,
 }
 
@@ -33,9 +35,13 @@ pub struct Books {
     serials: u64,
     devices: BTreeMap<DeviceKey, DeviceTotals>,
     accounts: BTreeMap<AccountKey, Account>,
-    /// The owners for whom there was no room. Their postings go to `unattributed`.
-    refused: BTreeSet<AccountKey>,
+    /// The lingering accounts, by when they ended.
+    ended: BTreeSet<(Moment, AccountKey)>,
+    /// The owners for whom there was no room, each with the stand-in that takes its postings.
+    refused: BTreeMap<AccountKey, AccountKey>,
     refusals: u64,
+    /// The ended accounts that made room before a sink had their last counters.
+    evictions: u64,
     /// Readings that were dropped as garbage, or didn't balance.
     rejected: u64,
     /// Closed, and not yet taken.
@@ -51,7 +57,9 @@ impl Books {
             serials: 0,
             devices: BTreeMap::new(),
             accounts: BTreeMap::new(),
-            refused: BTreeSet::new(),
+            ended: BTreeSet::new(),
+            refused: BTreeMap::new(),
+            evictions: 0,
             refusals: 0,
             rejected: 0,
             records: Vec::new(),
@@ -70,7 +78,7 @@ impl Books {
             .or_insert_with(|| DeviceTotals::new(Self::serial(&mut self.serials)))
     }
 
-    /// Opens or reopens an account, if there is room. `owner` is `None` until its names have come.
+    /// Opens or reopens an account. `owner` is `None` until its names have come.
     pub fn open(
         &mut self,
         key: AccountKey,
@@ -78,28 +86,17 @@ impl Books {
         owner: Option<Arc<Owner>>,
         time: Time,
     ) {
-        let has_room = self.accounts.len() < self.settings.max_accounts || !key.owner.is_real();
-        match self.accounts.get_mut(&key) {
-            Some(account) if account.ending.is_some() => account.reopen(time.wall.into()),
-            Some(_) => {}
-            None if has_room => {
-                self.refused.remove(&key);
-                self.accounts.insert(
-                    key,
-                    Account::new(Self::serial(&mut self.serials), device.clone(), owner, time),
-                );
+        self.refused.remove(&key);
+        if let Some(account) = self.accounts.get_mut(&key) {
+            if let Some(ending) = account.ending {
+                self.ended.remove(&(ending.at, key));
+                account.reopen(time.wall.into());
             }
-            None => {
-                // An owner is counted once its names show whether it has an account after all.
-                self.refusals += u64::from(self.refused.insert(key) && owner.is_some());
-                self.open(
-                    key.device.account(OwnerKey::UNATTRIBUTED),
-                    device,
-                    Some(Owner::Unattributed.into()),
-                    time,
-                );
-            }
+            return;
         }
+        self.make_room();
+        let account = Account::new(Self::serial(&mut self.serials), device.clone(), owner, time);
+        self.accounts.insert(key, account);
     }
 
     /// Moves what an owner gathered while it waited for its names to its real account.
@@ -113,18 +110,19 @@ impl Books {
     ) {
         self.refused.remove(&from);
         match self.accounts.remove(&from) {
-            Some(mut account) if !self.accounts.contains_key(&to) => {
+            Some(mut account) if !self.accounts.contains_key(&to) && !self.is_refused(to) => {
                 let waited = account
                     .name(Self::serial(&mut self.serials), owner)
                     .into_iter();
                 let node = &self.settings.node;
                 self.records
                     .extend(waited.filter_map(|record| account.labelled(record, node, info)));
-                self.refused.remove(&to);
                 self.accounts.insert(to, account);
             }
             waiting => {
-                self.open(to, device, owner, time);
+                if !self.is_refused(to) {
+                    self.open(to, device, owner, time);
+                }
                 if let Some((waiting, account)) = waiting.zip(self.account(to)) {
                     account.absorb(waiting, time.now);
                 }
@@ -133,12 +131,7 @@ impl Books {
     }
 
     fn account(&mut self, key: AccountKey) -> Option<&mut Account> {
-        let is_refused = self.is_refused(key);
-        self.accounts.get_mut(&if is_refused {
-            key.device.account(OwnerKey::UNATTRIBUTED)
-        } else {
-            key
-        })
+        self.accounts.get_mut(self.refused.get(&key).unwrap_or(&key))
     }
 
     pub fn post(&mut self, postings: impl IntoIterator<Item = Posting>) {
@@ -219,26 +212,9 @@ impl Books {
         self.rejected = self.rejected.saturating_add(readings);
     }
 
-    /// The refused owners for whom there is room now.
-    pub fn admissible(&self) -> Vec<AccountKey> {
-        let room = self
-            .settings
-            .max_accounts
-            .saturating_sub(self.accounts.len());
-        self.refused.iter().take(room).copied().collect()
-    }
-
     /// Open and lingering.
     pub fn accounts(&self) -> usize {
         self.accounts.len()
-    }
-
-    pub fn is_refused(&self, key: AccountKey) -> bool {
-        self.refused.contains(&key)
-    }
-
-    pub fn refusals(&self) -> u64 {
-        self.refusals
     }
 
     /// Ends an account with its last record, which lasts until `end`.
@@ -247,6 +223,7 @@ impl Books {
         if let Some(account) = self.accounts.get_mut(&key) {
             let info = gauges.info.clone();
             account.end(gauges, now);
+            self.ended.insert((now, key));
             self.cut(key, info.as_ref(), end, end);
         }
     }
@@ -354,6 +331,7 @@ impl Books {
             account.age(now, linger, PEAK_SPAN.max(interval));
             !account.ending.is_some_and(is_done)
         });
+        (self.ended).retain(|(_, key)| self.accounts.contains_key(key));
 
         self.unresolved
             .values_mut()
@@ -423,7 +401,7 @@ impl Books {
                 .collect(),
             agent: AgentRow {
                 samples_rejected: self.rejected,
-                caps_exceeded: self.refusals,
+                caps_exceeded: self.refusals + self.evictions,
                 ..AgentRow::default()
             },
         }

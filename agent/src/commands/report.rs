@@ -147,7 +147,7 @@ fn sources(args: &ReportArgs) -> Result<Vec<Source>> {
         let password = std::env::var(clickhouse::PASSWORD)
             .ok()
             .filter(|it| !it.is_empty());
-        let server = clickhouse::Server::new(url, &places.clickhouse_table, password)?;
+        let server = clickhouse::Server::new(url, places.clickhouse_table.as_deref(), password)?;
         sources.push(Source::ClickHouse(server));
     }
     if sources.is_empty() {
@@ -183,7 +183,7 @@ async fn read_all(sources: &[Source], intake: &Arc<Intake>) -> Result<()> {
             Source::ClickHouse(server) => {
                 let has_records = clickhouse::read(server, sources.len() == 1, intake).await?;
                 (
-                    format!("{} at {}", server.table, server.address),
+                    format!("{} at {}", server.table.as_deref().unwrap_or("ClickHouse"), server.address),
                     Some(has_records),
                 )
             }

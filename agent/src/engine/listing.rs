@@ -84,6 +84,7 @@ impl Engine {
             owners,
             missing,
             is_warm: self.is_warm(),
+            pause: self.pauses.current(time.now),
             has_driver: !down(Source::Nvml),
             tracker: tracker.mode.name().into(),
         }

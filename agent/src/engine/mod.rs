@@ -3,12 +3,13 @@
 mod ledger;
 mod listing;
 mod lookups;
+mod pauses;
 
 use std::time::{Duration, SystemTime};
 
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until, timeout};
-use tracing::{info, warn};
+use tracing::warn;
 
 use crate::model::{
     ApiReport, Checkpoint, Delivery, Event, GpuReport, HostNames, HostQuery, NameQuery, Names,
@@ -24,11 +25,14 @@ use crate::text::printable;
 use crate::{books, node};
 use ledger::{Ledger, Observation};
 use lookups::Lookups;
+use pauses::Pauses;
 
 /// Accounts, open and lingering. With all sinks on, this many fit in the chart's 256 MiB.
 const MAX_ACCOUNTS: usize = 12_288;
 /// Reports that a source can send before it has to wait.
 const BACKLOG: usize = 32;
+/// When the ledger hears the time later than this, the agent has stalled.
+const LONGEST_DELAY: Duration = Duration::from_secs(3);
 const LAST_DRAINS: Duration = Duration::from_secs(2);
 const LAST_LOOK_UP: Duration = Duration::from_secs(1);
 
@@ -64,7 +68,8 @@ pub struct Engine {
     lookups: Lookups<Folders, NameQuery, Names>,
     /// Apart from the others, so that a home folder which hangs keeps no pod from its name.
     host_lookups: Lookups<host::Settings, HostQuery, HostNames>,
-    /// Whether a signal has asked for the driver to be let go, which outlasts GPU Operator's pause.
+    pauses: Pauses,
+    /// Whether the GPU source has been told to let go of the driver.
     is_released: bool,
     /// What waits for the drain that is under way.
     behind_tracker: Option<Observation>,
@@ -104,6 +109,7 @@ impl Engine {
             node: settings.node,
             record_interval: settings.record_interval,
             run: fastrand::u128(..),
+            longest_step: sample_interval * 2 + LONGEST_DELAY,
             hold_back: if interactive {
                 Duration::ZERO
             } else {
@@ -127,6 +133,7 @@ impl Engine {
             slurm_reports,
             lookups: Lookups::new(Folders::new(&settings.pods), Folders::look_up),
             host_lookups: Lookups::new(settings.host, host::look_up),
+            pauses: Pauses::default(),
             is_released: false,
             behind_tracker: None,
             shows_holders: interactive,
@@ -149,7 +156,7 @@ impl Engine {
             Some(report) = self.gpu_reports.recv(), if is_free => self.observe_after_tracker(Observation::Gpu(report)),
             Some(answer) = self.kubelet_reports.recv(), if is_free => self.observe_after_tracker(Observation::Kubelet(answer)),
             Some(report) = self.api_reports.recv() => match report {
-                ApiReport::OperatorPause(is_paused) => self.heed_operator(is_paused),
+                ApiReport::OperatorPause(pause) => self.pauses.heed_operator(pause, clock::now()),
                 report => self.observe(Observation::Api(report)),
             },
             Some(report) = self.slurm_reports.recv() => self.observe(Observation::Slurm(report)),
@@ -165,6 +172,8 @@ impl Engine {
                 (false, _) => {}
             }
         }
+        self.pauses.heed_claims(self.ledger.node.awaits_rebind());
+        self.follow_pauses();
         let requests = self.ledger.node.take_requests();
         if requests.ask_kubelet {
             self.kubelet.ask_soon();
@@ -188,8 +197,8 @@ impl Engine {
         }
         if self.ledger.refusals() > 0 && !std::mem::replace(&mut self.is_full, true) {
             warn!(
-                "there are {MAX_ACCOUNTS} accounts, so new owners' use is unattributed while that lasts. Ended \
-                 accounts stay for --linger and until the collector has them: check both. Later refusals are only counted"
+                "there are {MAX_ACCOUNTS} open accounts, so the new owners of the largest users and namespaces \
+                 share one account for each of those. Later cases are only counted"
             );
         }
         for fault in self.ledger.node.take_faults() {
@@ -260,7 +269,11 @@ impl Engine {
     /// The books now. Utilization covers the time since the previous snapshot.
     pub fn snapshot(&mut self) -> Snapshot {
         self.gpu.note_export();
-        let snapshot = self.ledger.snapshot(time());
+        let time = time();
+        let mut snapshot = self.ledger.snapshot(time);
+        self.pauses.warn_if_overdue(time.now);
+        let pause = self.pauses.current(time.now);
+        snapshot.agent.pause_age = pause.map(|it| it.age).unwrap_or_default();
         with_tracker(snapshot, &self.tracker)
     }
 
@@ -293,25 +306,23 @@ impl Engine {
     }
 
     pub fn release_driver(&mut self) {
-        self.is_released = true;
-        self.gpu.release();
+        self.pauses.by_signal = true;
+        self.follow_pauses();
     }
 
+    /// This also overrules GPU Operator's pause, until its next one.
     pub fn resume_driver(&mut self) {
-        self.is_released = false;
-        self.gpu.resume();
+        self.pauses = Pauses::default();
+        self.follow_pauses();
     }
 
-    fn heed_operator(&mut self, is_paused: bool) {
-        if is_paused {
-            info!(
-                "GPU Operator has paused its clients on this node, so the driver is let go. Allocations are billed on"
-            );
-            self.gpu.release();
-        } else if !self.is_released {
-            info!("GPU Operator's pause is over");
-            self.gpu.resume();
+    fn follow_pauses(&mut self) {
+        match (self.is_released, self.pauses.wants_driver()) {
+            (false, false) => self.gpu.release(),
+            (true, true) => self.gpu.resume(),
+            _ => {}
         }
+        self.is_released = !self.pauses.wants_driver();
     }
 
     /// Stops the sources. Returns the last snapshot and checkpoint. The last records and events can then be taken.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AllocationState, ByEngine, Device, DeviceId, DeviceNode, Label, Pid, Text};
+use super::{AllocationState, ByEngine, Device, DeviceId, DeviceNode, Label, Pause, Pid, Text};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Listing {
@@ -22,6 +22,7 @@ pub struct Listing {
     /// Whether every source has answered or failed, so that waiting would show no more.
     pub is_warm: bool,
     pub has_driver: bool,
+    pub pause: Option<Pause>,
     /// The name of the tracker's mode.
     pub tracker: Text,
 }

@@ -39,6 +39,44 @@ impl Owner {
         }
     }
 
+    /// The owner that takes this one's use when the accounts are at their cap: its namespace or its user.
+    pub fn folded(&self) -> Owner {
+        match self {
+            Self::Pod { pod, .. } => Self::Pod {
+                pod: PodIdentity {
+                    name: pod.name.as_ref().map(|name| PodName {
+                        namespace: name.namespace.clone(),
+                        name: Text::default(),
+                    }),
+                    namespace_labels: pod.namespace_labels.clone(),
+                    ..PodIdentity::default()
+                },
+                container: None,
+                job: None,
+            },
+            Self::Slurm(job) => Self::Slurm(SlurmJob {
+                id: Text::default(),
+                ..job.clone()
+            }),
+            Self::Container(_, _, by) | Self::Unit(_, by) | Self::Host(by) => Self::Host(RunBy {
+                user: by.user.clone(),
+                job: None,
+            }),
+            Self::Unattributed | Self::Idle => self.clone(),
+        }
+    }
+
+    /// The namespace or the user, whose accounts count together against the cap.
+    pub fn tenant(&self) -> (Option<&Text>, Option<Uid>) {
+        let id = |user: &Option<User>| user.as_ref().map(|it| it.id);
+        match self {
+            Self::Pod { pod, .. } => (pod.name.as_ref().map(|name| &name.namespace), None),
+            Self::Slurm(job) => (None, id(&job.user)),
+            Self::Container(_, _, by) | Self::Unit(_, by) | Self::Host(by) => (None, id(&by.user)),
+            Self::Unattributed | Self::Idle => (None, None),
+        }
+    }
+
     pub fn pod(&self) -> Option<&PodIdentity> {
         match self {
             Self::Pod { pod, .. } => Some(pod),

@@ -1,7 +1,7 @@
 //! What the log directories, the cgroup tree and the API server say of pods.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use super::{
     ContainerId, ControllerKind, DeviceId, Moment, PciAddress, PodName, PodUid, Text, Workload,
@@ -20,6 +20,8 @@ pub struct NameQuery {
     pub containers: BTreeMap<ContainerId, Option<PodUid>>,
     /// Pods whose cgroups should be found and watched, so that their going is noticed.
     pub cgroups: BTreeSet<PodUid>,
+    /// The same by name, for pods whose UIDs only this look-up will tell.
+    pub holders: BTreeSet<PodName>,
 }
 
 /// The answer to a [`NameQuery`]. It may leave out what an earlier one said.
@@ -99,6 +101,20 @@ pub struct ClaimedDevice {
     pub consumed: BTreeMap<Text, f64>,
 }
 
+/// A time for which the agent lets go of the driver, so that another program can change it.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Pause {
+    pub cause: String,
+    pub age: Duration,
+}
+
+impl Pause {
+    /// No driver upgrade takes this long, so something is stuck.
+    pub fn is_overdue(&self) -> bool {
+        self.age > Duration::from_secs(30 * 60)
+    }
+}
+
 /// One report from the API server. An answer to an [`ApiQuery`] is `None` if it can't be had now.
 #[derive(Clone, Debug, PartialEq)]
 pub enum ApiReport {
@@ -114,7 +130,7 @@ pub enum ApiReport {
     Namespace(Text, Option<BTreeMap<Text, Text>>),
     Claim(ClaimName, Option<Vec<ClaimedDevice>>),
     /// Whether GPU Operator has paused its clients on this node, and needs the driver to be let go.
-    OperatorPause(bool),
+    OperatorPause(Option<Pause>),
     Up(bool),
 }
 

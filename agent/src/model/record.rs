@@ -225,3 +225,6 @@ pub enum Marked {
     /// A GPU's own energy counter stood here.
     Counter(Millijoules),
 }
+
+/// A reply that has only one user's records has that user's ID in this header.
+pub const ONLY_USER_HEADER: &str = "gpuledger-only-user";

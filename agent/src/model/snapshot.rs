@@ -197,6 +197,8 @@ pub struct AgentRow {
     pub caps_exceeded: u64,
     pub allocations_malformed: u64,
     pub allocations_overlapping: u64,
+    /// How long the agent has let go of the driver for GPU Operator, or 0.
+    pub pause_age: Duration,
     /// Only with a store.
     pub records_dropped: Option<u64>,
     /// Only with a collector for records, and the second only with a store too.

@@ -256,6 +256,7 @@ impl Answers {
         };
         for name in self.listing.keys().filter(holds) {
             query.names.insert(name.clone());
+            query.holders.insert(name.clone());
             query
                 .cgroups
                 .extend(directory.newest(name).map(|(uid, _)| uid.clone()));

@@ -18,11 +18,12 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(20);
 /// One device under one set of labels.
 pub struct DeviceState {
     pub device: Arc<Device>,
-    /// When it came into the inventory, and when it left.
-    listed: Moment,
+    /// When it left the inventory.
     pub retired: Option<Moment>,
     /// When it was last sampled. `None` once it has failed or the driver has gone.
     pub sampled: Option<Moment>,
+    /// Since when the agent has been running and has waited in vain for a sample.
+    pub silent_since: Moment,
     /// Whether its GPU has failed, or NVML is down.
     is_cut_off: bool,
     pub failed: bool,
@@ -65,7 +66,7 @@ impl DeviceState {
     pub fn coverage(&self, now: Moment) -> Coverage {
         let can_be_read = self.device.index.is_some() && self.device.kind != DeviceKind::Divided;
         let is_awaited =
-            now.since(self.sampled.unwrap_or(self.listed)) <= LONGEST_SILENCE.max(self.grace());
+            now.since(self.silent_since) <= LONGEST_SILENCE.max(self.grace());
         match &self.activity {
             _ if self.retired.is_some() => Coverage::Unmeasured,
             Some(_) if !self.is_conclusive => Coverage::Unmeasured,
@@ -73,6 +74,7 @@ impl DeviceState {
             _ if self.is_cut_off => Coverage::Unmeasured,
             Some(_) if self.is_fresh(now) => Coverage::Measured,
             _ if can_be_read && is_awaited => Coverage::Awaited,
+            _ if can_be_read && self.is_conclusive => Coverage::Interrupted,
             _ => Coverage::Unmeasured,
         }
     }
@@ -96,7 +98,8 @@ impl DeviceState {
         self.windows.iter().map(|window| window.length).sum()
     }
 
-    pub fn note_sample(&mut self, at: Moment, period: Duration) {
+    pub fn note_sample(&mut self, at: Moment, period: Duration, now: Moment) {
+        self.silent_since = now;
         (self.sampled, self.is_cut_off, self.failed, self.period) =
             (Some(at), false, false, period);
     }
@@ -200,7 +203,7 @@ impl Devices {
         self.issued += 1;
         let state = DeviceState {
             device: device.clone(),
-            listed: now,
+            silent_since: now,
             retired: None,
             sampled: None,
             is_cut_off: self.up == Some(false),

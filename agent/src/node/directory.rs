@@ -26,7 +26,9 @@ pub struct KnownPod {
     pub spec: Option<PodSpec>,
     /// Whether the API server says that it has finished or been deleted.
     pub finished: bool,
-    /// Whether its cgroup is there, once it has been seen.
+    /// Whether the API server says that a container of it has been made.
+    pub has_started: bool,
+    /// Whether its cgroup is there, once that is known.
     pub cgroup: Option<bool>,
     /// When it was found to have taken another pod's name.
     pub succeeded: Option<Moment>,
@@ -213,6 +215,7 @@ impl Directory {
         let Some(pod) = self.enter(&reported.uid, &reported.name, reported.created) else {
             return;
         };
+        pod.has_started = !reported.container_ids.is_empty();
         pod.identity.controllers = reported.controllers;
         pod.identity.labels = reported.exported_labels;
         (pod.identity.workload, pod.controller) = (Some(reported.workload), reported.controller);
@@ -249,6 +252,7 @@ impl Directory {
                 identity,
                 spec: None,
                 finished: false,
+                has_started: false,
                 cgroup: None,
                 succeeded: None,
                 created,

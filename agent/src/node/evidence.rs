@@ -110,7 +110,7 @@ fn lifetimes(
     let lifetime = |(id, span): (ProcessId, Duration)| Lifetime {
         owner: node
             .owners
-            .key(node.processes.get(id).map(|process| process.origin)),
+            .key(node.processes.get(id).map(|it| node.payer(device, it.origin))),
         witness: can_testify.then_some(id),
         span,
     };
@@ -147,7 +147,7 @@ fn openers(
                 .minor
                 .is_some_and(|minor| it.came_or_went(DeviceNode::Gpu(minor), start))
         });
-        came.map(|(_, it)| (it.origin, it.is_alive()))
+        came.map(|(_, it)| (node.payer(key, it.origin), it.is_alive()))
             .filter(|(origin, _)| !is_elsewhere(*origin))
             .collect()
     };

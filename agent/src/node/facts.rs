@@ -12,6 +12,7 @@ use super::identity::Origin;
 use super::occupancy::{Change, Occupancies, Occupancy};
 use super::owners::Owners;
 use super::processes::Processes;
+use super::rebinds::Rebinds;
 use super::sharers::Sharers;
 use crate::model::{
     AccountKey, Activity, AllocationState, ApiQuery, ApiReport, Attribution, Coverage, Device,
@@ -52,6 +53,7 @@ pub struct Node {
     pub(super) answers: Answers,
     pub(super) holders: Holders,
     pub(super) occupancies: Occupancies,
+    pub(super) rebinds: Rebinds,
     pub(super) refused_processes: u64,
     has_new_holders: bool,
     swept: Moment,
@@ -73,6 +75,7 @@ impl Node {
             answers: Answers::new(now),
             holders: Holders::default(),
             occupancies: Occupancies::default(),
+            rebinds: Rebinds::default(),
             refused_processes: 0,
             has_new_holders: false,
             swept: now,
@@ -161,6 +164,15 @@ impl Node {
         self.devices.is_opening = is_opening;
     }
 
+    /// The agent has not run for a while, so its silent sources are not at fault, and their news is old.
+    pub fn observe_stall(&mut self, now: Moment) {
+        for state in self.devices.states.values_mut() {
+            state.silent_since = now;
+        }
+        self.requests.ask_kubelet = true;
+        self.requests.look_up_names = true;
+    }
+
     pub fn observe_failure(&mut self, gpu: &DeviceId) {
         self.devices.fail(gpu);
     }
@@ -168,7 +180,7 @@ impl Node {
     /// Takes what a sample says of the physical GPU. Its activities follow one by one.
     pub fn observe_gpu(&mut self, sample: &Sample, now: Moment) -> Option<DeviceKey> {
         let (gpu, state) = self.devices.get_mut(&sample.gpu)?;
-        state.note_sample(sample.at, sample.period);
+        state.note_sample(sample.at, sample.period, now);
         (state.is_metered, state.sensors, state.activity) =
             (sample.energy.is_some(), sample.sensors, None);
         for owner in [OwnerKey::IDLE, OwnerKey::UNATTRIBUTED]
@@ -234,7 +246,7 @@ impl Node {
 
         let has_holder = self.holders.sole(device).is_some();
         let state = self.devices.states.get_mut(&device)?;
-        state.note_sample(sample.at, sample.period);
+        state.note_sample(sample.at, sample.period, now);
         let has_evidence = is_vgpu || has_holder || activity.contexts.is_some();
         state.is_conclusive = activity
             .window
@@ -283,9 +295,20 @@ impl Node {
         }
     }
 
-    /// Makes sure that a device has an `unattributed` account, which ends with it.
-    pub fn need_unattributed(&mut self, device: DeviceKey, now: Moment) {
-        self.enter(device.account(OwnerKey::UNATTRIBUTED), now);
+    /// Gives the account that takes the postings of one for which there is no room, and keeps it open.
+    /// That is its user's or namespace's, or else `unattributed`.
+    pub fn stand_in(&mut self, key: AccountKey, may_fold: bool, now: Moment) -> AccountKey {
+        let owner = self.owners.labels(key.owner).filter(|_| may_fold);
+        let owner = match owner.map(|owner| owner.folded()) {
+            Some(folded) => self.owners.key_of(folded),
+            None => OwnerKey::UNATTRIBUTED,
+        };
+        self.keep_open(key.device.account(owner), now);
+        key.device.account(owner)
+    }
+
+    pub fn keep_open(&mut self, key: AccountKey, now: Moment) {
+        self.enter(key, now).active = now;
     }
 
     fn enter(&mut self, key: AccountKey, now: Moment) -> &mut Occupancy {
@@ -320,10 +343,11 @@ impl Node {
         if resolved || settled.changed {
             self.apply_allocations(now);
         }
+        self.rebinds.review(&self.directory, &self.devices.inventory, now);
         self.label_jobs_in_pods();
         self.count_vms(now);
         self.occupancies
-            .check_presence(&self.devices, &self.processes, &self.owners, now);
+            .check_presence(&self.devices, &self.processes, &self.owners, &self.holders, now);
         let is_due = now.since(self.swept) >= SWEEP;
         if is_due {
             self.sweep(now);
@@ -392,7 +416,7 @@ impl Node {
         }
     }
 
-    /// A job's records carry the resource of the pod around it, which tells a bill that its use is paid for.
+    /// A job's records carry the sharing mode and the resource of the pod around it.
     fn label_jobs_in_pods(&mut self) {
         for (key, occupancy) in &mut self.occupancies.all {
             if let Some(Owner::Pod {

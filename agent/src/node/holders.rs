@@ -5,13 +5,27 @@ use std::collections::{BTreeSet, HashSet};
 use super::allocation::{Allocation, Resolution};
 use super::identity::Origin;
 use super::owners::{OriginId, Owners};
-use crate::model::{DeviceId, DeviceKey, Moment, Sharing};
+use crate::model::{DeviceId, DeviceKey, Moment, Owner, Sharing};
 
 /// An allocation, with its owner and its device as the node numbers them.
 pub struct Holder {
     pub origin: OriginId,
     pub device: DeviceKey,
     pub allocation: Allocation,
+}
+
+/// Who pays for an origin's use of the device that these `holders` hold. Work that a job's user
+/// starts outside the job's cgroup, as over ssh, is the job's.
+pub fn payer(origin: OriginId, holders: &[Holder], owners: &Owners) -> OriginId {
+    let Some(user) = owners.outside_user(origin) else {
+        return origin;
+    };
+    let is_users_job = |held: &OriginId| match owners.labels(owners.key(*held)).map(|it| &**it) {
+        Some(Owner::Slurm(job)) => job.user.as_ref().is_some_and(|it| it.id == user),
+        _ => false,
+    };
+    let mut origins = holders.iter().map(|held| held.origin);
+    origins.find(is_users_job).unwrap_or(origin)
 }
 
 #[derive(Default)]
@@ -105,8 +119,8 @@ impl Holders {
             {
                 self.overlaps += 1;
                 warnings.push(format!(
-                    "{} is given to {} containers or jobs at once, which hold more than all of it. Each is billed \
-                     in full. Check for a second device plugin or scheduler, or a finished pod that is still listed",
+                    "{} is given to {} containers or jobs at once, which hold more than all of it. Each has its \
+                     full held time. Check for a second device plugin or scheduler, or a finished pod that is still listed",
                     device.id,
                     held.len()
                 ));

@@ -22,6 +22,7 @@ mod owners;
 mod process_rows;
 mod processes;
 mod questions;
+mod rebinds;
 mod sharers;
 mod standing;
 mod work;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::allocation::Allocation;
 use super::devices::{DeviceState, Devices};
+use super::holders::{Holders, payer};
 use super::owners::Owners;
 use super::processes::Processes;
 use super::work::Work;
@@ -105,6 +106,7 @@ impl Occupancies {
         devices: &Devices,
         processes: &Processes,
         owners: &Owners,
+        holders: &Holders,
         now: Moment,
     ) {
         for (key, occupancy) in &mut self.all {
@@ -112,8 +114,9 @@ impl Occupancies {
                 continue;
             };
             let is_here = |id: &ProcessId| {
-                let process = processes.get(*id);
-                process.is_some_and(|it| it.is_alive() && owners.key(it.origin) == key.owner)
+                let process = processes.get(*id).filter(|it| it.is_alive());
+                let payer = process.map(|it| payer(it.origin, holders.on(key.device), owners));
+                payer.is_some() && owners.key(payer) == key.owner
             };
             let is_alive = || state.retired.is_none() && occupancy.processes.keys().any(is_here);
             if occupancy.allocation.is_some() || is_alive() {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::directory::{Api, Directory, LONGEST_WAIT};
 use super::identity::Origin;
-use crate::model::{HostQuery, Moment, NameQuery, Owner, OwnerKey, PodName, Scope};
+use crate::model::{HostQuery, Moment, NameQuery, Owner, OwnerKey, PodName, Scope, Uid};
 
 /// A pod waits so many times longer for its names while the API server has yet to give its first answer.
 const FIRST_LISTING: u32 = 10;
@@ -91,6 +91,23 @@ impl Owners {
     pub fn key(&self, id: impl Into<Option<OriginId>>) -> OwnerKey {
         let entry = id.into().and_then(|id| self.entries.get(&id));
         entry.map_or(OwnerKey::UNATTRIBUTED, |entry| entry.key)
+    }
+
+    /// The user of a process that is in no pod and no Slurm job.
+    pub fn outside_user(&self, id: OriginId) -> Option<Uid> {
+        let origin = &self.entries.get(&id)?.origin;
+        (origin.user()).filter(|_| !matches!(origin.scope(), Some(Scope::Slurm(_))))
+    }
+
+    /// The key of an owner that may have no origin.
+    pub fn key_of(&mut self, owner: Owner) -> OwnerKey {
+        let owner = Arc::new(owner);
+        let key = *self.keys.entry(owner.clone()).or_insert_with(|| {
+            self.issued += 1;
+            OwnerKey(self.issued)
+        });
+        self.labels.entry(key).or_insert(owner);
+        key
     }
 
     /// `None` while the owner waits for its names.

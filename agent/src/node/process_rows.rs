@@ -66,7 +66,7 @@ pub fn process_rows(node: &Node, now: Moment) -> Vec<ProcessRow> {
         {
             let owner = match state.device.vfio {
                 Some(_) if known.contains_key(&id) => node.vm_on(key),
-                _ => node.owners.key(process.origin),
+                _ => node.owners.key(node.payer(key, process.origin)),
             };
             let found = match known.get(&id) {
                 Some(figures) => row(owner, Presence::Context, *figures),

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use super::directory::Api;
 use super::facts::Node;
 use super::gauges::sources;
+use super::holders;
+use super::owners::OriginId;
 use crate::model::{
     Device, DeviceId, DeviceKey, HostQuery, Moment, NameQuery, Owner, OwnerKey, ProcessId, Source,
     Text,
@@ -36,6 +38,11 @@ impl Node {
             .all(|(source, is_up)| *is_up || ![Source::Kubelet, Source::Slurm].contains(source))
     }
 
+    /// The origin whose owner pays for another's use of a device.
+    pub(super) fn payer(&self, device: DeviceKey, origin: OriginId) -> OriginId {
+        holders::payer(origin, self.holders.on(device), &self.owners)
+    }
+
     pub fn device_key(&self, id: &DeviceId) -> Option<DeviceKey> {
         self.devices.key(id)
     }
@@ -55,6 +62,11 @@ impl Node {
             self.answers.malformed,
             self.holders.overlaps,
         ]
+    }
+
+    /// Whether a DRA claim waits for the agent to let go of the driver.
+    pub fn awaits_rebind(&self) -> bool {
+        self.rebinds.is_awaited
     }
 
     pub fn awaits_names(&self) -> bool {

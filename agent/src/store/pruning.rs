@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use rusqlite::{Connection, Result};
+use tracing::{info, warn};
 
 use super::rows::{LabelIds, Unsigned, signed};
 use super::settings::Settings;
@@ -47,7 +48,10 @@ impl Pruner {
             // Only the first records go, which leaves no gap.
             let old = "SELECT sequence FROM records WHERE sequence < coalesce(
                 (SELECT sequence FROM records WHERE end_time >= ? ORDER BY sequence LIMIT 1), 1 << 62)";
-            let (_, undelivered) = remove(connection, ids, old, oldest.0)?;
+            let (removed, undelivered) = remove(connection, ids, old, oldest.0)?;
+            if removed > 0 {
+                info!("removed {removed} records that ended before {oldest}, which is past --retention");
+            }
             dropped += if settings.delivers { undelivered } else { 0 };
         }
         while used_bytes(connection)? > settings.limit {
@@ -71,6 +75,7 @@ impl Pruner {
             if removed == 0 {
                 break;
             }
+            warn!("removed {removed} of the oldest records, because the ledger is past --state-limit");
             dropped += removed;
         }
         Ok(dropped)

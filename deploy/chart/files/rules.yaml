@@ -105,6 +105,12 @@ groups:
           severity: warning
         annotations:
           summary: "The agent on {{ $labels.k8s_node_name }} can't read {{ $labels.source }}. Run `gpuledger doctor` there."
+      - alert: GpuledgerPausedTooLong
+        expr: gpuledger_pause_age_seconds > 1800
+        labels:
+          severity: warning
+        annotations:
+          summary: "The agent on {{ $labels.k8s_node_name }} has measured no use for {{ $value | humanizeDuration }}, because GPU Operator has paused its clients. The agent's log names the label."
       - alert: GpuledgerLosingData
         expr: |
           sum by (k8s_node_name) (
@@ -140,7 +146,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "Pods or jobs on {{ $labels.k8s_node_name }} came to hold more than all of a device, and each is billed in full. The agent's log names the device."
+          summary: "Pods or jobs on {{ $labels.k8s_node_name }} came to hold more than all of a device. The agent's log names the device."
 
   - name: gpuledger.ledger
     rules:

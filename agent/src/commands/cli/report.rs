@@ -149,14 +149,9 @@ pub struct PlaceArgs {
     )]
     pub clickhouse: Option<String>,
 
-    /// The Collector's table for logs
-    #[arg(
-        long,
-        env = "GPULEDGER_CLICKHOUSE_TABLE",
-        value_name = "NAME",
-        default_value = "otel_logs"
-    )]
-    pub clickhouse_table: String,
+    /// The table, or DATABASE.TABLE [default: gpuledger_records and otel_logs, as far as they exist]
+    #[arg(long, env = "GPULEDGER_CLICKHOUSE_TABLE", value_name = "NAME")]
+    pub clickhouse_table: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

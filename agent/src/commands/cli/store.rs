@@ -29,7 +29,7 @@ pub struct RecordArgs {
         value_name = "DURATION",
         default_value = "400d"
     )]
-    #[arg(value_parser = duration_between(Duration::from_secs(1), HOUR * 24 * 36_525))]
+    #[arg(value_parser = retention)]
     pub retention: Duration,
 
     /// Past this size the oldest records go, delivered ones first; from 1MiB
@@ -53,6 +53,16 @@ fn record_interval(text: &str) -> Result<Duration, String> {
     divides
         .then_some(interval)
         .ok_or_else(|| "it must divide an hour, as 30s, 5m and 15m do".to_owned())
+}
+
+/// A wrong guess here would erase records, so an `m` that may mean months or minutes is refused.
+fn retention(text: &str) -> Result<Duration, String> {
+    let read = duration_between(Duration::from_secs(1), HOUR * 24 * 36_525);
+    let mut units = text.split(|c: char| !c.is_alphabetic());
+    if units.any(|unit| unit.eq_ignore_ascii_case("m")) {
+        return Err("m is ambiguous, as it can mean months or minutes: write 12months or 12min".into());
+    }
+    read(text)
 }
 
 fn state_limit(text: &str) -> Result<u64, String> {

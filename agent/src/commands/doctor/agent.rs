@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, ensure};
 
 use super::modes::warn_of_tracepoint;
+use super::pause::check_pause;
 use super::verdicts::{Check, PATIENCE, Report, line, patiently};
 use crate::commands::{asking, glance};
 use crate::model::TrackerMode;
@@ -22,11 +23,15 @@ pub async fn check_agent(report: &mut Report, address: Option<Listen>) -> Result
     let outcome = probe(address).await;
     let is_ready = outcome.is_ok();
     report.add(check, outcome)?;
+    if !is_ready {
+        return Ok(());
+    }
+    let Ok(listing) = glance::ask(address, PATIENCE).await else {
+        return Ok(());
+    };
+    check_pause(report, "agent's pause", listing.pause)?;
     // It may have less privilege than this program, and so another mode.
-    if is_ready
-        && let Ok(listing) = glance::ask(address, PATIENCE).await
-        && *listing.tracker == *TrackerMode::Tracepoint.name()
-    {
+    if *listing.tracker == *TrackerMode::Tracepoint.name() {
         warn_of_tracepoint(
             report,
             "agent's tracker",

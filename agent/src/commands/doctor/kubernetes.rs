@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::labels::check_labels;
+use super::pause::check_pause;
 use super::verdicts::{Check, Report, line, patiently};
 use crate::commands::cli::SourceArgs;
 use crate::sources::{kubelet, pods};
@@ -51,6 +52,10 @@ pub async fn check_kubernetes(report: &mut Report, sources: &SourceArgs) -> Resu
     };
     let is_listed = outcome.is_ok();
     report.add(api, outcome)?;
+    if is_listed && !sources.ignore_gpu_operator {
+        let pause = patiently(pods::read_pause(sources)).await;
+        check_pause(report, "operator's pause", pause.ok().flatten())?;
+    }
     if is_listed {
         return check_labels(report, sources).await;
     }

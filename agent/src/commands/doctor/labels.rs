@@ -14,6 +14,15 @@ use crate::sources::pods::ApiSource;
 type Labels = BTreeMap<Text, Text>;
 
 pub async fn check_labels(report: &mut Report, sources: &SourceArgs) -> Result<()> {
+    let read = async |keys: &[String], of_namespaces| match keys {
+        [] => Ok(Vec::new()),
+        _ => patiently(read_labels(sources, of_namespaces)).await,
+    };
+    let pods = read(&sources.pod_labels, false).await;
+    let namespaces = read(&sources.namespace_labels, true).await;
+    // `label:KEY` reads both, so a key that is exported from both needs to be on only one.
+    let objects = [&pods, &namespaces].into_iter().flatten().flatten();
+    let found: BTreeSet<Text> = objects.flat_map(Labels::keys).cloned().collect();
     let lost = "the split of this node's bill by that label.";
     if !sources.pod_labels.is_empty() {
         let check = Check {
@@ -22,11 +31,8 @@ pub async fn check_labels(report: &mut Report, sources: &SourceArgs) -> Result<(
             lost,
             mend: "spell --pod-labels as `kubectl get pods --show-labels` does, or label the pods. A controller's own labels don't count.",
         };
-        let pods = patiently(read_labels(sources, false)).await;
-        report.add(
-            check,
-            pods.and_then(|it| count(&sources.pod_labels, &it, "pods")),
-        )?;
+        let keys = &sources.pod_labels;
+        report.add(check, pods.and_then(|it| count(keys, &it, &found, "pods")))?;
     }
     if !sources.namespace_labels.is_empty() {
         let check = Check {
@@ -35,12 +41,8 @@ pub async fn check_labels(report: &mut Report, sources: &SourceArgs) -> Result<(
             lost,
             mend: "spell --namespace-labels as `kubectl get namespaces --show-labels` does, and let the role list and watch namespaces.",
         };
-        let namespaces = patiently(read_labels(sources, true)).await;
         let keys = &sources.namespace_labels;
-        report.add(
-            check,
-            namespaces.and_then(|it| count(keys, &it, "namespaces")),
-        )?;
+        report.add(check, namespaces.and_then(|it| count(keys, &it, &found, "namespaces")))?;
     }
     Ok(())
 }
@@ -72,11 +74,11 @@ async fn read_labels(sources: &SourceArgs, of_namespaces: bool) -> Result<Vec<La
     Ok(found.into_values().collect())
 }
 
-fn count(keys: &[String], objects: &[Labels], noun: &str) -> Result<String> {
+fn count(keys: &[String], objects: &[Labels], found: &BTreeSet<Text>, noun: &str) -> Result<String> {
     let (total, mut counts, mut absent) = (objects.len(), Vec::new(), Vec::new());
     for key in keys {
         match objects.iter().filter(|it| it.contains_key(&**key)).count() {
-            0 => absent.push(&**key),
+            0 if !found.contains(&**key) => absent.push(&**key),
             count => counts.push(format!("{count} have {key}")),
         }
     }

@@ -4,6 +4,7 @@ mod agent;
 mod kubernetes;
 mod labels;
 mod modes;
+mod pause;
 mod verdicts;
 
 use std::fs;

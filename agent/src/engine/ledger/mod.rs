@@ -1,8 +1,10 @@
 //! The core's wiring: observations go to the node, its facts through the rules, and their postings
 //! to the books. It does no I/O and never reads a clock.
 
+mod admission;
 mod checkpoint;
 mod downtime;
+mod stall;
 #[cfg(test)]
 mod tests;
 
@@ -11,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::downtime::Downtime;
+use self::stall::Stall;
 use crate::attribute::{self, Jumped, Meter};
 use crate::books::{self, Books, Calendar, Cut, Events, GpuRecords};
 use crate::model::{
@@ -31,6 +34,8 @@ pub struct Settings {
     /// How long a new account waits for its names.
     pub hold_back: Duration,
     pub record_interval: Duration,
+    /// A longer time without any observation means that the agent itself did not run.
+    pub longest_step: Duration,
 }
 
 #[derive(Clone, Debug)]
@@ -63,6 +68,8 @@ pub struct Ledger {
     /// Up to when held time has been posted.
     time: Time,
     hold_back: Duration,
+    longest_step: Duration,
+    stall: Option<Stall>,
 }
 
 impl Ledger {
@@ -80,6 +87,8 @@ impl Ledger {
             meters: BTreeMap::new(),
             time,
             hold_back: settings.hold_back,
+            longest_step: settings.longest_step,
+            stall: None,
         }
     }
 
@@ -88,7 +97,14 @@ impl Ledger {
         if let Observation::Process(report) = observation {
             return self.node.observe_process(report, time.now);
         }
-        self.advance(time);
+        if self.is_stalled(time) {
+            return self.observe_in_stall(time, observation);
+        }
+        self.advance_within(time, None);
+        self.apply(observation);
+    }
+
+    fn apply(&mut self, observation: Observation) {
         let now = self.time.now;
         match observation {
             Observation::Gpu(GpuReport::Inventory(devices)) => {
@@ -119,9 +135,10 @@ impl Ledger {
     }
 
     /// Posts the time that has passed, and cuts the records at each boundary on the way.
-    fn advance(&mut self, time: Time) {
+    /// With `limits`, no account holds more than its share there, and one that is not there holds nothing.
+    fn advance_within(&mut self, time: Time, limits: Option<&BTreeMap<AccountKey, f64>>) {
         for Cut { end, next } in self.calendar.advance(time, self.books.accounts()) {
-            self.accrue(end.now);
+            self.accrue(end.now, limits);
             for (key, _) in self.node.occupancies() {
                 let info = node::info_of(&self.node, key, end.now);
                 self.books.cut(key, info.as_ref(), end.wall.into(), next);
@@ -129,17 +146,20 @@ impl Ledger {
             self.records.extend(self.gpus.records(end.wall.into()));
             self.gpus.restart(next);
         }
-        self.accrue(time.now);
+        self.accrue(time.now, limits);
         self.time.wall = time.wall;
     }
 
     /// Posts the time up to `now`, by the facts as they stood during it.
-    fn accrue(&mut self, now: Moment) {
+    fn accrue(&mut self, now: Moment, limits: Option<&BTreeMap<AccountKey, f64>>) {
         let elapsed = now.since(self.time.now);
         self.time.now = self.time.now + elapsed;
         let mut held: BTreeMap<DeviceKey, u64> = BTreeMap::new();
         for (key, occupancy, coverage) in self.node.occupancies_mut(self.time.now) {
-            let tenure = node::tenure(occupancy, coverage);
+            let mut tenure = node::tenure(occupancy, coverage);
+            if let Some(limits) = limits {
+                tenure.share = tenure.share.min(limits.get(&key).copied().unwrap_or(0.0));
+            }
             *held.entry(key.device).or_default() += attribute::share_of(elapsed, tenure.share);
             let (postings, unsettled) =
                 attribute::accrue(key, tenure, elapsed, occupancy.unsettled);
@@ -211,12 +231,11 @@ impl Ledger {
                         .as_ref()
                         .or(occupancy.last_allocation.as_ref());
                     let share = allocation.map_or(0.0, |allocation| allocation.share);
-                    self.books.post(attribute::settle(
-                        key,
-                        share,
-                        length,
-                        std::mem::take(&mut occupancy.unsettled),
-                    ));
+                    // A sample that waited in a queue says nothing of the time since it was taken.
+                    let later = attribute::share_of(occupancy.active.since(sample.at), share);
+                    let due = occupancy.unsettled.saturating_sub(later);
+                    occupancy.unsettled -= due;
+                    self.books.post(attribute::settle(key, share, length, due));
                     occupancy.was_measured = true;
                 }
                 if let Some(bytes) = occupancy.memory.filter(|_| has_memory) {
@@ -281,6 +300,9 @@ impl Ledger {
                 });
             }
         }
+        for stand_in in self.books.stand_ins() {
+            self.node.keep_open(stand_in, now);
+        }
         self.node.end_absent(now);
         self.follow_node();
         let date = self.calendar.time().wall.into();
@@ -298,14 +320,7 @@ impl Ledger {
         for change in self.node.take_changes() {
             match change {
                 Change::Opened(key) => self.open(key),
-                Change::Named { from, to } => {
-                    let (owner, time) = (self.node.labels(to.owner).cloned(), self.calendar.time());
-                    let info = node::info_of(&self.node, to, now);
-                    if let Some(device) = self.node.device(to.device) {
-                        self.books
-                            .rename([from, to], device, owner, info.as_ref(), time);
-                    }
-                }
+                Change::Named { from, to } => self.rename(from, to),
                 Change::Ended(key, occupancy) => {
                     self.write_off(key, occupancy.unsettled);
                     let gauges = node::final_gauges(&self.node, key, &occupancy, now);
@@ -325,18 +340,6 @@ impl Ledger {
             Duration::ZERO
         };
         wall.checked_sub(ago).unwrap_or(wall).into()
-    }
-
-    fn open(&mut self, key: AccountKey) {
-        let Some(device) = self.node.device(key.device).cloned() else {
-            return;
-        };
-        let owner = self.node.labels(key.owner).cloned();
-        self.books.open(key, &device, owner, self.calendar.time());
-        if self.books.is_refused(key) {
-            self.node.need_unattributed(key.device, self.time.now);
-        }
-        self.books.post(attribute::opening(key, device.share > 0.0));
     }
 
     /// No window can cover this held time any more.
@@ -364,7 +367,9 @@ impl Ledger {
 
     /// Closes every record. Returns the last snapshot, with every counter in it, and the last checkpoint.
     pub fn close(&mut self, time: Time) -> (Snapshot, Checkpoint) {
-        self.advance(time);
+        self.is_stalled(time);
+        self.end_stall(time);
+        self.advance_within(time, None);
         self.review(None);
         let mut checkpoint = self.checkpoint(self.time);
         checkpoint.open.clear();
@@ -425,7 +430,7 @@ impl Ledger {
         self.books.acknowledge(deliveries);
     }
 
-    /// How many owners have found no room for an account.
+    /// How many owners have found no room for an account of their own.
     pub fn refusals(&self) -> u64 {
         self.books.refusals()
     }
@@ -439,7 +444,9 @@ impl Ledger {
 
     /// It must be stored together with all records that have been closed by now.
     pub fn checkpoint(&mut self, time: Time) -> Checkpoint {
-        self.advance(time);
+        if !self.is_stalled(time) {
+            self.advance_within(time, None);
+        }
         checkpoint::take(
             &self.node,
             &self.books,

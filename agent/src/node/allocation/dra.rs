@@ -10,7 +10,7 @@ use super::node::Node;
 use super::pod::Pod;
 use super::reference::{Target, number};
 use super::resolution::Allocation;
-use crate::model::{Device, DeviceId, Minor, Placement, Sharing, SliceDevice, Text};
+use crate::model::{ClaimedDevice, Device, DeviceId, Minor, Placement, Sharing, SliceDevice, Text};
 
 pub const DRIVER: &str = "gpu.nvidia.com";
 /// The capacity by which NVIDIA's driver limits how many claims a device takes.
@@ -153,6 +153,25 @@ fn find(node: &Node, claim: &Claim, slice: Option<&SliceDevice>) -> Vec<Arc<Devi
     found
         .find(|devices| !devices.is_empty())
         .unwrap_or_default()
+}
+
+/// The physical GPU that a claimed device is, or is to be made from.
+pub fn physical_gpu<'a>(
+    claimed: &ClaimedDevice,
+    slices: &[SliceDevice],
+    inventory: &'a [Arc<Device>],
+) -> Option<&'a Device> {
+    let key = (&claimed.driver, &claimed.pool, &claimed.device);
+    let slice = slices.iter().find(|it| (&it.driver, &it.pool, &it.name) == key);
+    let is_it = |gpu: &Device| match (read_name(&claimed.device), slice) {
+        (Some(Target::Placed { gpu: minor, .. }), _) => gpu.minor == Some(minor),
+        (_, Some(slice)) => {
+            slice.uuid.as_ref() == Some(&gpu.id) || (slice.pci.is_some() && slice.pci == gpu.pci)
+        }
+        _ => false,
+    };
+    let mut gpus = inventory.iter().map(|it| &**it);
+    gpus.find(|gpu| gpu.parent.is_none() && is_it(gpu))
 }
 
 /// `gpu-<minor>`, with `-mig-<profile>-<profile id>-<start>` or the older `-mig-<profile id>-<start>-<size>`.

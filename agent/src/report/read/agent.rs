@@ -11,7 +11,7 @@ use tokio::task::spawn_blocking;
 use super::http::{PATIENCE, body, send};
 use super::intake::Intake;
 use super::lines;
-use crate::model::Numbers;
+use crate::model::{Numbers, ONLY_USER_HEADER};
 use crate::report::warnings::Kind;
 
 /// Room for 100,000 gaps.
@@ -42,7 +42,13 @@ pub async fn read(
         .filter_map(|(edge, date)| Some(format!("{edge}={}", (*date)?)))
         .collect();
     let path = format!("/records?{}", edges.join("&"));
-    let input = match body(get(path.trim_end_matches('?')), PATIENCE).await {
+    let mut is_partial = false;
+    let reply = async {
+        let reply = get(path.trim_end_matches('?')).await?;
+        is_partial = reply.headers().contains_key(ONLY_USER_HEADER);
+        Ok(reply)
+    };
+    let input = match body(reply, PATIENCE).await {
         Ok(input) => input,
         Err(error) => {
             intake.warn(Kind::Unreachable, 0, format!("{name}: {error:#}"));
@@ -56,10 +62,16 @@ pub async fn read(
         intake.warn(Kind::Unreachable, 0, message);
         return Ok((outcome.records > 0).then_some(true));
     }
-    // The records of other periods are missing from that reply, and must not pass for gaps.
+    if is_partial {
+        let message = format!(
+            "{name} gave only your own records, so time that you shared with others may cost too much here: use sudo for all"
+        );
+        intake.warn(Kind::Unreachable, 0, message);
+    }
+    // The records of other periods and users are missing from that reply, and must not pass for gaps.
     // If the agent won't say which those are, they do.
     let mut has_records = outcome.records > 0;
-    if !edges.is_empty()
+    if (is_partial || !edges.is_empty())
         && let Ok(input) = body(get("/records/numbers"), PATIENCE).await
         && let input = BufReader::new(input.take(MAX_NUMBERS_BYTES))
         && let Ok(Numbers { ledger, runs }) =

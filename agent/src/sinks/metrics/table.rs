@@ -277,6 +277,14 @@ pub static METRICS: &[Metric] = &[
         }),
     },
     Metric {
+        name: "gpuledger.pause.age",
+        unit: "s",
+        kind: Gauge,
+        help: "How long the driver has been let go for GPU Operator, or else 0",
+        own_labels: OwnLabels::None,
+        read: Agent(|row, emit| emit(&[], seconds(Some(row.pause_age)))),
+    },
+    Metric {
         name: "gpuledger.info",
         unit: "",
         kind: Gauge,

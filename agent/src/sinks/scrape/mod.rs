@@ -1,5 +1,6 @@
 //! Serves `/metrics`, `/records`, `/processes`, `/healthz` and `/readyz`.
 
+mod access;
 mod dcgm;
 mod exposition;
 mod listen;
@@ -9,10 +10,11 @@ mod records;
 mod samples;
 mod scrapes;
 
+pub use access::Access;
 pub use dcgm::DcgmNames;
 pub use listen::Listen;
 pub use processes::{Listings, PROCESSES};
-pub use records::{Access, Records};
+pub use records::Records;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -25,7 +27,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use http::{HeaderValue, Method, Request, Response, StatusCode, header};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, header};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::{Frame, Incoming};
@@ -38,9 +40,10 @@ use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{sleep, timeout, timeout_at};
 use tracing::{debug, info, warn};
 
+use self::access::{Ends, View};
 use self::page::{Page, Pages};
 use self::scrapes::Scrapes;
-use crate::model::Snapshot;
+use crate::model::{ONLY_USER_HEADER, Snapshot};
 
 /// How every release begins its answer to an unknown path.
 pub const ROUTES: &str = "gpuledger serves /metrics";
@@ -164,20 +167,17 @@ async fn accept(listener: TcpListener, state: Rc<State>) {
 }
 
 async fn serve(stream: TcpStream, caller: SocketAddr, state: Rc<State>) {
+    let Ok(server) = stream.local_addr() else {
+        return;
+    };
     let (sent, progress) = (Cell::new(None), Arc::new(Notify::new()));
     let service = service_fn(|request: Request<Incoming>| {
         let (state, sent, progress) = (&state, &sent, progress.clone());
         async move {
-            let path = request.uri().path();
-            if request.method() == Method::GET && ["/records", records::NUMBERS].contains(&path) {
-                let query = request.uri().query().unwrap_or_default();
-                return Ok(match state.records.read(caller.ip(), path, query).await {
-                    Ok(pages) => stream_records(pages, progress),
-                    Err((status, why)) => response(status, "text/plain", why.into()),
-                });
-            }
-            if request.method() == Method::GET && path == PROCESSES {
-                return Ok(state.list(caller).await);
+            let private = ["/records", records::NUMBERS, PROCESSES];
+            if request.method() == Method::GET && private.contains(&request.uri().path()) {
+                let ends = Ends { caller, server };
+                return Ok(state.answer_privately(request.uri(), ends, progress).await);
             }
             let (response, page) = state.answer(&request);
             sent.set(page);
@@ -208,15 +208,26 @@ impl State {
         self.published.get().elapsed() > self.interval * 2 + Duration::from_secs(60)
     }
 
-    async fn list(&self, caller: SocketAddr) -> Response<Body> {
-        if let Err(why) = self.records.access.admit(caller.ip()) {
-            return response(
-                StatusCode::FORBIDDEN,
-                "text/plain",
-                format!("{why}\n").into(),
-            );
+    async fn answer_privately(&self, uri: &Uri, ends: Ends, progress: Arc<Notify>) -> Response<Body> {
+        let view = match self.records.access.admit(ends).await {
+            Ok(view) => view,
+            Err(why) => return response(StatusCode::FORBIDDEN, "text/plain", format!("{why}\n").into()),
+        };
+        let mut reply = match (uri.path(), uri.query().unwrap_or_default()) {
+            (PROCESSES, _) => self.list(view).await,
+            (path, query) => match self.records.read(view, path, query).await {
+                Ok(pages) => stream_records(pages, progress),
+                Err((status, why)) => response(status, "text/plain", why.into()),
+            },
+        };
+        if let View::OfUser(user) = view {
+            reply.headers_mut().insert(ONLY_USER_HEADER, user.0.into());
         }
-        match self.listings.ask().await {
+        reply
+    }
+
+    async fn list(&self, view: View) -> Response<Body> {
+        match self.listings.ask(view).await {
             Some(json) => response(StatusCode::OK, "application/json", json),
             None => response(
                 StatusCode::SERVICE_UNAVAILABLE,

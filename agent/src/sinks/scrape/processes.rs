@@ -7,6 +7,7 @@ use bytes::Bytes;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::access::View;
 use crate::model::Listing;
 
 pub const PROCESSES: &str = "/processes";
@@ -17,17 +18,17 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Default)]
 pub struct Listings {
-    askers: RefCell<Vec<oneshot::Sender<Bytes>>>,
+    askers: RefCell<Vec<(View, oneshot::Sender<Bytes>)>>,
     asked: Notify,
     answered: Cell<Option<Instant>>,
 }
 
 impl Listings {
     /// The next listing, as JSON.
-    pub(super) async fn ask(&self) -> Option<Bytes> {
+    pub(super) async fn ask(&self, view: View) -> Option<Bytes> {
         let (asker, answer) = oneshot::channel();
-        self.askers.borrow_mut().retain(|it| !it.is_closed());
-        self.askers.borrow_mut().push(asker);
+        self.askers.borrow_mut().retain(|it| !it.1.is_closed());
+        self.askers.borrow_mut().push((view, asker));
         self.asked.notify_one();
         timeout(PATIENCE, answer).await.ok()?.ok()
     }
@@ -43,12 +44,27 @@ impl Listings {
     }
 
     pub fn answer(&self, listing: &Listing) {
-        let askers = self.askers.take();
-        if let Ok(json) = serde_json::to_vec(listing).map(Bytes::from) {
-            for asker in askers {
-                asker.send(json.clone()).ok();
+        let mut askers = self.askers.take();
+        while let Some(&(view, _)) = askers.first() {
+            let json = serde_json::to_vec(&seen_by(listing, view)).map(Bytes::from);
+            for (_, asker) in askers.extract_if(.., |it| it.0 == view) {
+                if let Ok(json) = &json {
+                    asker.send(json.clone()).ok();
+                }
             }
         }
         self.answered.set(Some(Instant::now()));
     }
+}
+
+/// Owners and their figures are on `/metrics` for anyone. Which programs others run is not.
+fn seen_by(listing: &Listing, view: View) -> Listing {
+    let mut listing = listing.clone();
+    let others = listing.owners.iter_mut().filter(|it| !view.shows(&it.labels));
+    for line in others.flat_map(|owner| &mut owner.lines) {
+        line.pid = None;
+        line.name = None;
+        line.nodes.clear();
+    }
+    listing
 }

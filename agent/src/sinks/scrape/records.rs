@@ -1,6 +1,5 @@
 //! `/records`: the stored records as JSON lines.
 
-use std::net::IpAddr;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -12,6 +11,7 @@ use percent_encoding::percent_decode_str;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::spawn_blocking;
 
+use super::access::{Access, View};
 use crate::model::{Date, Numbers};
 use crate::sinks::json;
 use crate::store::Reader;
@@ -20,28 +20,6 @@ use crate::text::printable;
 pub const NUMBERS: &str = "/records/numbers";
 /// Each takes a thread.
 const MAX_READERS: usize = 4;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Access {
-    /// This machine or pod, and port-forwards
-    Loopback,
-    /// Whoever can reach --listen
-    Any,
-    /// Nobody
-    None,
-}
-
-impl Access {
-    pub(super) fn admit(self, caller: IpAddr) -> Result<(), &'static str> {
-        match self {
-            Access::None => Err("--records-access is none"),
-            Access::Loopback if !caller.to_canonical().is_loopback() => {
-                Err("this is served only on loopback: use a port-forward, or --records-access any")
-            }
-            Access::Loopback | Access::Any => Ok(()),
-        }
-    }
-}
 
 #[derive(Debug)]
 pub struct Records {
@@ -67,12 +45,11 @@ impl Records {
     /// `path` is `/records` or [`NUMBERS`].
     pub async fn read(
         &self,
-        caller: IpAddr,
+        view: View,
         path: &str,
         query: &str,
     ) -> Result<Pages, (StatusCode, String)> {
         let refuse = |status: StatusCode, why: &str| (status, format!("{}\n", printable(why)));
-        (self.access.admit(caller)).map_err(|why| refuse(StatusCode::FORBIDDEN, why))?;
         let folder = self.folder.clone();
         let folder = folder.ok_or_else(|| {
             refuse(
@@ -102,6 +79,7 @@ impl Records {
                 while let Some(records) = reader.next_page(&period)? {
                     let lines = records
                         .into_iter()
+                        .filter(|record| view.shows(&record.labels))
                         .map(|record| json::record_line(record, reader.ledger));
                     if sender
                         .blocking_send(Ok(lines.collect::<String>().into()))

@@ -47,6 +47,17 @@ pub fn batch(path: &str) -> Option<String> {
     })
 }
 
+/// A Nomad task under cgroup v1, named as its scope is under v2: `<allocation>.<task>.scope`.
+pub fn nomad_task(path: &str) -> Option<String> {
+    let groups = path.split('/').filter(|group| !matches!(*group, "" | ".."));
+    let task = match Vec::from_iter(groups)[..] {
+        ["nomad", "share" | "shared" | "reserve" | "reserved", task, ..] | ["nomad", task, ..] => task,
+        _ => return None,
+    };
+    let task = task.trim_end_matches(".scope");
+    task.contains('.').then(|| format!("{task}.scope"))
+}
+
 /// From `condor_<the execute folder>_slot1_2@<host>`.
 fn condor_slot(group: &str) -> Option<String> {
     let (_, slot) = group.strip_prefix("condor_")?.rsplit_once("_slot")?;

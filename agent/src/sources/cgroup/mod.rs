@@ -3,8 +3,14 @@
 pub mod jobs;
 
 use std::mem::discriminant;
+use std::ops::RangeInclusive;
 
 use crate::model::{Cgroup, ContainerId, Job, PodUid, Scope, Uid, name};
+
+/// These are the defaults of `login.defs`, and systemd's dynamic users with `nobody`.
+const FIRST_LOGIN_UID: u32 = 1000;
+const SYSTEM_UIDS: RangeInclusive<u32> = 61_184..=65_535;
+const SUBORDINATE_UIDS: RangeInclusive<u32> = 100_000..=600_100_000;
 
 /// The owner that a `/proc/<pid>/cgroup` file names.
 pub fn from_file(file: &[u8]) -> Cgroup {
@@ -31,8 +37,33 @@ pub fn from_paths<'a>(paths: impl IntoIterator<Item = &'a str>) -> Cgroup {
         if discriminant(&best.scope) == discriminant(&other.scope) || rank(&best.scope) > 2 {
             best.job = best.job.take().or_else(|| other.job.clone());
         }
+        match (&best.scope, &other.scope) {
+            (Scope::Pod { .. }, Scope::Slurm(id)) if best.job.is_none() => {
+                best.job = Some(Job::Slurm(id.clone()));
+            }
+            // systemd's hierarchy has only the scheduler's own service, and the others have its task.
+            (Scope::Unit(unit), Scope::Unit(task)) if &**unit == "nomad.service" => {
+                best.scope = Scope::Unit(task.clone());
+            }
+            _ => {}
+        }
     }
     best.clone()
+}
+
+/// Names the user whom a process runs as, where that is a login user and the owner is a unit or the host.
+/// Inside a container or a pod the IDs are the image's, and a Slurm job has its own user.
+pub fn run_as(cgroup: Cgroup, user: Uid) -> Cgroup {
+    let is_login = user.0 >= FIRST_LOGIN_UID && !SYSTEM_UIDS.contains(&user.0);
+    // Users may run programs under their subordinate IDs, and must not lose their bill that way.
+    let may_be_borrowed = cgroup.user.is_some() && SUBORDINATE_UIDS.contains(&user.0);
+    match cgroup.scope {
+        Scope::Unit(_) | Scope::Host if is_login && !may_be_borrowed => Cgroup {
+            user: Some(user),
+            ..cgroup
+        },
+        _ => cgroup,
+    }
 }
 
 fn rank(scope: &Scope) -> u8 {
@@ -74,7 +105,10 @@ fn from_path(path: &str) -> Cgroup {
         };
     }
     let container = lxc_name(path).or_else(|| container_id(path));
-    let unit = || unit(path).map(|unit| Scope::Unit(name::cut(unit)));
+    let unit = || {
+        let unit = jobs::nomad_task(path).or_else(|| unit(path).map(str::to_owned))?;
+        Some(Scope::Unit(name::cut(&unit)))
+    };
     let scope = container.map(Scope::Container).or_else(unit);
     Cgroup {
         scope: scope.unwrap_or(Scope::Host),

@@ -34,6 +34,11 @@ pub struct Cursor {
 }
 
 impl Cursor {
+    /// Whether the GPU has worked or has only a rate, and has never listed a tick.
+    pub fn goes_by_clock(&self) -> bool {
+        self.tick.is_none() && (self.anchor.is_some() || self.lacks_averages)
+    }
+
     /// A cursor whose first window begins at `start`, as far as the ring remembers.
     pub fn starting(start: Moment) -> Cursor {
         Cursor {

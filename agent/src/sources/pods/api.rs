@@ -17,7 +17,7 @@ use super::objects::Pod;
 use super::operator;
 use super::settings::Settings;
 use super::watch::{Change, Watch};
-use crate::model::{ApiQuery, ApiReport, SliceDevice, Text};
+use crate::model::{ApiQuery, ApiReport, Pause, SliceDevice, Text};
 use crate::text::printable;
 
 const PODS: &str = "/api/v1/pods";
@@ -191,6 +191,11 @@ async fn slices(client: Client, node: &str, tried: &Notify, reports: &Reports) -
         tried.notify_one();
         sleep(RECHECK * 10).await;
     }
+}
+
+/// GPU Operator's pause on this node, if there is one.
+pub async fn read_pause(settings: impl Into<Settings>) -> anyhow::Result<Option<Pause>> {
+    operator::read(client().await?, &settings.into().node).await
 }
 
 /// Lists and begins to watch this node's pods, and says what came back.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::model::PodUid;
 use crate::sources::cgroup;
 
-/// A pod's cgroup is made just after the kubelet first lists it, or else isn't visible from here.
+/// How often to look for a pod's cgroup where those of pods don't seem to be visible.
 const SEARCHES: u8 = 8;
 /// Levels of any name: a v1 hierarchy, and a kubelet's own root. Below them only the kubelet's names are followed.
 const FREE_DEPTH: usize = 2;
@@ -30,7 +30,10 @@ impl PodCgroups {
         }
     }
 
-    /// The pods whose cgroups have been found, and whether each remains.
+    /// Whether each pod has its cgroup, as far as that can be told.
+    ///
+    /// A cgroup that was never seen is missing only where the kubelet's tree of them is visible.
+    /// The search for it goes on, as the kubelet makes it just after it first lists the pod.
     pub fn look_up(&mut self, wanted: &BTreeSet<PodUid>) -> Vec<(PodUid, bool)> {
         self.pods.retain(|uid, _| wanted.contains(uid));
         let mut news = Vec::new();
@@ -45,20 +48,31 @@ impl PodCgroups {
                 _ => {}
             }
         }
-        search(&self.root, 0, &mut missing, &mut |uid, path| {
+        let mut sight = Sight::default();
+        search(&self.root, 0, &mut missing, &mut sight);
+        for uid in missing.difference(&sight.containers).filter(|_| sight.has_tree) {
+            news.push((uid.clone(), false));
+            self.pods.insert(uid.clone(), Search::Failed(0));
+        }
+        for (uid, path) in sight.pods {
             news.push((uid.clone(), true));
             self.pods.insert(uid, Search::Found(path));
-        });
+        }
         news
     }
 }
 
-fn search(
-    folder: &Path,
-    depth: usize,
-    missing: &mut BTreeSet<PodUid>,
-    found: &mut impl FnMut(PodUid, PathBuf),
-) {
+/// What a search has seen.
+#[derive(Default)]
+struct Sight {
+    pods: Vec<(PodUid, PathBuf)>,
+    /// The pods of which only a container's cgroup was seen.
+    containers: BTreeSet<PodUid>,
+    /// Whether the kubelet's tree is visible.
+    has_tree: bool,
+}
+
+fn search(folder: &Path, depth: usize, missing: &mut BTreeSet<PodUid>, sight: &mut Sight) {
     if missing.is_empty() || depth > MAX_DEPTH {
         return;
     }
@@ -69,11 +83,11 @@ fn search(
         }
         let name = entry.file_name();
         let name = name.to_string_lossy();
+        sight.has_tree |= name.contains("kubepods");
         match cgroup::pod(&name) {
             // A name that goes on with a colon is one container's group, which a restart replaces.
-            Some((uid, rest)) if !rest.contains(':') && missing.remove(&uid) => {
-                found(uid, entry.path())
-            }
+            Some((uid, rest)) if rest.contains(':') => drop(sight.containers.insert(uid)),
+            Some((uid, _)) if missing.remove(&uid) => sight.pods.push((uid, entry.path())),
             Some(_) => {}
             None if ["kube", "burstable", "besteffort"]
                 .iter()
@@ -86,7 +100,7 @@ fn search(
         }
     }
     for folder in likely.iter().chain(&others) {
-        search(folder, depth + 1, missing, found);
+        search(folder, depth + 1, missing, sight);
     }
 }
 
@@ -95,17 +109,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_cgroup_that_was_seen_can_be_gone() {
+    fn a_cgroup_is_missing_only_where_the_kubelets_tree_is_visible() {
         let root = tempfile::tempdir().unwrap();
-        let [seen, unseen] = ["a", "b"].map(|digit| PodUid(digit.repeat(32).into()));
-        let path = root
-            .path()
-            .join(format!("fs/cgroup/memory/kubepods/burstable/pod{seen}"));
-        std::fs::create_dir_all(&path).unwrap();
-        let wanted = BTreeSet::from([seen.clone(), unseen]);
+        let uid = PodUid("a".repeat(32).into());
+        let tree = root.path().join("fs/cgroup/memory/kubepods/burstable");
+        let (path, wanted) = (tree.join(format!("pod{uid}")), BTreeSet::from([uid.clone()]));
         let mut cgroups = PodCgroups::new(root.path());
-        assert_eq!(cgroups.look_up(&wanted), [(seen.clone(), true)]);
+        assert_eq!(cgroups.look_up(&wanted), []);
+        std::fs::create_dir_all(&tree).unwrap();
+        for _ in 0..2 * SEARCHES {
+            assert_eq!(cgroups.look_up(&wanted), [(uid.clone(), false)]);
+        }
+        std::fs::create_dir(&path).unwrap();
+        assert_eq!(cgroups.look_up(&wanted), [(uid.clone(), true)]);
         std::fs::remove_dir(path).unwrap();
-        assert_eq!(cgroups.look_up(&wanted), [(seen, false)]);
+        assert_eq!(cgroups.look_up(&wanted), [(uid, false)]);
     }
 }

@@ -4,6 +4,7 @@
 //! unparsed, so command lines and environments are never held.
 
 use std::collections::BTreeMap;
+use std::time::SystemTime;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -35,6 +36,30 @@ pub struct Metadata {
     pub labels: Option<Strings>,
     pub annotations: Option<Strings>,
     pub owner_references: Option<Vec<OwnerReference>>,
+    managed_fields: Option<Vec<Writer>>,
+}
+
+/// The labels that one program has written, and when it last changed any of its fields.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Writer {
+    time: Option<String>,
+    #[serde(rename = "fieldsV1")]
+    fields: WrittenFields,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct WrittenFields {
+    #[serde(rename = "f:metadata")]
+    metadata: WrittenMetadata,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct WrittenMetadata {
+    #[serde(rename = "f:labels")]
+    labels: BTreeMap<String, IgnoredAny>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -65,6 +90,14 @@ impl Metadata {
             name: owner.name.clone(),
             uid: cut(&owner.uid),
         })
+    }
+
+    /// A time since which the label has had its value, if the server has noted one.
+    pub fn label_set_by(&self, key: &str) -> Option<SystemTime> {
+        let (field, writers) = (format!("f:{key}"), self.managed_fields.iter().flatten());
+        let writers = writers.filter(|it| it.fields.metadata.labels.contains_key(&field));
+        let times = writers.filter_map(|it| humantime::parse_rfc3339(it.time.as_ref()?).ok());
+        times.max()
     }
 
     /// An empty value is no value, here as in Prometheus.

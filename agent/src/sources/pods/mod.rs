@@ -16,7 +16,7 @@ use std::path::PathBuf;
 
 use anyhow::Context as _;
 
-pub use api::{ApiSource, check_api};
+pub use api::{ApiSource, check_api, read_pause};
 pub use settings::Settings;
 
 use crate::model::{NameQuery, Names};
@@ -37,8 +37,12 @@ impl Folders {
 
     pub fn look_up(&mut self, mut query: NameQuery) -> Names {
         let asked = std::mem::take(&mut query.asked);
-        let cgroups = self.cgroups.look_up(&query.cgroups);
+        let (mut wanted, listed) = (query.cgroups.clone(), query.holders.clone());
         let (pods, containers) = self.logs.look_up(query);
+        // A pod that had finished before the agent started is known to have ended as soon as it has a UID.
+        let named = pods.iter().filter(|pod| listed.contains(&pod.name));
+        wanted.extend(named.map(|pod| pod.uid.clone()));
+        let cgroups = self.cgroups.look_up(&wanted);
         Names {
             asked,
             pods,

@@ -4,22 +4,27 @@
 //! to `paused-for-driver-upgrade` or `paused-for-mig-change`, and waits until no process holds the
 //! driver. Which of those labels a node has depends on the operator's mode, so any one counts.
 
+use std::time::SystemTime;
+
 use kube::Client;
 use tokio::sync::mpsc::Sender;
 use tracing::warn;
 
 use super::metadata::Bare;
 use super::watch::{Change, Watch};
-use crate::model::ApiReport;
+use crate::model::{ApiReport, Pause};
+
+/// No real pause sets this label alone, and GPU Operator up to 25.3 can leave it paused for good.
+const STICKY_LABEL: &str = "nvidia.com/gpu.deploy.nvsm";
 
 /// Reports each change. While the API server is away, the last report stands.
 pub async fn follow(client: Client, node: &str, reports: &Sender<ApiReport>) {
     let mut watch = Watch::of_one(client, "/api/v1/nodes", node);
     let (mut was_paused, mut has_warned) = (false, false);
     loop {
-        let is_paused = match watch.next().await {
-            Ok(Change::Listed(nodes)) => nodes.iter().any(is_paused),
-            Ok(Change::Applied(node)) => is_paused(&node),
+        let pause = match watch.next().await {
+            Ok(Change::Listed(nodes)) => nodes.iter().find_map(pause),
+            Ok(Change::Applied(node)) => pause(&node),
             Ok(Change::Deleted(_) | Change::Resumed) => continue,
             Err(error) => {
                 if error.http_status() == Some(403) && !std::mem::replace(&mut has_warned, true) {
@@ -31,15 +36,29 @@ pub async fn follow(client: Client, node: &str, reports: &Sender<ApiReport>) {
                 continue;
             }
         };
-        if std::mem::replace(&mut was_paused, is_paused) != is_paused {
-            reports.send(ApiReport::OperatorPause(is_paused)).await.ok();
+        if std::mem::replace(&mut was_paused, pause.is_some()) != pause.is_some() {
+            reports.send(ApiReport::OperatorPause(pause)).await.ok();
         }
     }
 }
 
-fn is_paused(node: &Bare) -> bool {
-    let mut labels = node.metadata.labels.iter().flatten();
-    labels.any(|(key, value)| {
-        key.starts_with("nvidia.com/gpu.deploy.") && value.contains("paused-for-")
-    })
+/// The pause that the node is in now.
+pub async fn read(client: Client, node: &str) -> anyhow::Result<Option<Pause>> {
+    match Watch::of_one(client, "/api/v1/nodes", node).next().await? {
+        Change::Listed(nodes) => Ok(nodes.iter().find_map(pause)),
+        _ => anyhow::bail!("the API server gave no list of nodes"),
+    }
+}
+
+fn pause(node: &Bare) -> Option<Pause> {
+    let labels = node.metadata.labels.iter().flatten();
+    let paused = labels.filter(|(key, value)| {
+        key.starts_with("nvidia.com/gpu.deploy.") && &***key != STICKY_LABEL && value.contains("paused-for-")
+    });
+    let now = SystemTime::now();
+    let pauses = paused.map(|(key, value)| Pause {
+        cause: format!("the node's label {key} is {value}"),
+        age: (node.metadata.label_set_by(key).and_then(|it| now.duration_since(it).ok())).unwrap_or_default(),
+    });
+    pauses.min_by_key(|pause| pause.age)
 }

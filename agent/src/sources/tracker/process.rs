@@ -9,7 +9,7 @@ use procfs::{FromRead, ProcResult};
 use rustix::fs::{AtFlags, Dir, FileType, OFlags, StatxFlags, statx};
 
 use super::majors::Majors;
-use crate::model::{Cgroup, DeviceNode, DeviceNumber, Moment, Pid, ProcessId, Text, name};
+use crate::model::{Cgroup, DeviceNode, DeviceNumber, Moment, Pid, ProcessId, Text, Uid, name};
 use crate::sources::cgroup;
 
 /// The most that is read of a file. A `cgroup` file has up to 4 KiB for each hierarchy.
@@ -52,16 +52,19 @@ impl Live {
     /// The process of which `pid` is a thread, or else the one that it names.
     pub fn of_thread(proc_root: &Path, pid: Pid) -> Option<Self> {
         let task = Self::open(proc_root, pid)?;
-        let status = read(&task.thread, "status").unwrap_or_default();
-        let status = String::from_utf8_lossy(&status);
-        // The kernel escapes line breaks in the name, so no process can forge this line.
-        let leader = status
-            .split('\n')
-            .find_map(|line| line.strip_prefix("Tgid:"));
-        match leader.and_then(|leader| leader.trim().parse().ok()) {
+        match task.status_number("Tgid:") {
             Some(leader) if Pid(leader) != pid => Self::open(proc_root, Pid(leader)),
             _ => Some(task),
         }
+    }
+
+    /// The first number on a line of `status`.
+    fn status_number(&self, key: &str) -> Option<u32> {
+        let status = read(&self.thread, "status").ok()?;
+        let status = String::from_utf8_lossy(&status);
+        // The kernel escapes line breaks in the name, so no process can forge a line.
+        let line = status.split('\n').find_map(|line| line.strip_prefix(key))?;
+        line.split_whitespace().next()?.parse().ok()
     }
 
     fn try_open(proc_root: &Path, pid: Pid) -> ProcResult<Option<Self>> {
@@ -91,9 +94,10 @@ impl Live {
 
     pub fn cgroup(&self) -> Option<Cgroup> {
         let file = read(&self.thread, "cgroup").ok()?;
+        let user = Uid(self.status_number("Uid:").unwrap_or(0));
         // On cgroup v1, a task that has begun to exit is shown in the root.
         let still_lives = !is_exiting(&read_stat(&self.thread).ok()?);
-        still_lives.then(|| cgroup::from_file(&file))
+        still_lives.then(|| cgroup::run_as(cgroup::from_file(&file), user))
     }
 
     pub fn nodes(&self, majors: &Majors) -> ProcResult<Vec<DeviceNode>> {

@@ -87,6 +87,7 @@ impl Bench {
                 max_accounts: 100,
             },
             run: 1,
+            longest_step: Duration::MAX,
             record_interval: SECOND * 10,
             hold_back: node::LONGEST_WAIT,
         };

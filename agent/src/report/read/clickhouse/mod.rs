@@ -19,6 +19,8 @@ use crate::model::{Date, Run, Text};
 use crate::report::entry::{Entry, Figures, Id, Subject};
 use crate::report::warnings::Kind;
 
+/// The table of `deploy/collector-clickhouse.yaml`, and the exporter's default.
+const USUAL_TABLES: &str = "merge(currentDatabase(), '^(gpuledger_records|otel_logs)$')";
 const ANY: &str = "SELECT 1 FROM records LIMIT 1";
 const DAMAGED: &str = "SELECT toJSONString(fields) FROM records WHERE is_recent AND is_damaged";
 
@@ -76,13 +78,16 @@ impl Table<'_> {
     ) -> Result<u64> {
         let (query, intake) = (&self.intake.query, self.intake.clone());
         let values = [
-            ("table", self.server.table.clone()),
+            ("table", self.server.table.clone().unwrap_or_default()),
             ("from", query.period().start.0.to_string()),
             ("to", query.period().end.0.to_string()),
             // A label's name has no quote: see `Key`.
             ("labels", format!("['{}']", Subject::labels(query).join("','"))),
         ];
-        let text = format!("{}{select} FORMAT TSVRaw", include_str!("records.sql"));
+        let mut text = format!("{}{select} FORMAT TSVRaw", include_str!("records.sql"));
+        if self.server.table.is_none() {
+            text = text.replace("{table:Identifier}", USUAL_TABLES);
+        }
         let input = BufReader::new(self.server.ask(text, &values).await?);
         spawn_blocking(move || {
             input.split(b'\n').try_fold(0, |count, line| {

@@ -19,12 +19,13 @@ pub struct Server {
     /// The start of each request's query string.
     parameters: Vec<String>,
     credentials: Vec<(&'static str, HeaderValue)>,
-    pub table: String,
+    /// `None` stands for the usual tables.
+    pub table: Option<String>,
 }
 
 impl Server {
     /// No error repeats the URL, which may have a password in it.
-    pub fn new(url: &str, table: &str, password: Option<String>) -> Result<Server> {
+    pub fn new(url: &str, table: Option<&str>, password: Option<String>) -> Result<Server> {
         let example = "write --clickhouse like http://USER@HOST:8123/DATABASE";
         let url: Uri = url.trim().parse().ok().context(example)?;
         let (Some(scheme @ ("http" | "https")), Some(authority)) =
@@ -52,9 +53,10 @@ impl Server {
             }
         }
         // A table's name can't carry its database in a query's parameter.
-        let (database, table) = match table.trim().split_once('.') {
-            Some((database, table)) => (encode(database), table),
-            None => (url.path().trim_matches('/').into(), table.trim()),
+        let table = table.map(str::trim);
+        let (database, table) = match table.and_then(|it| it.split_once('.')) {
+            Some((database, table)) => (encode(database), Some(table)),
+            None => (url.path().trim_matches('/').into(), table),
         };
         let database = Some(database).filter(|it| !it.is_empty());
         let parameters = [
@@ -67,7 +69,7 @@ impl Server {
             address: format!("{scheme}://{}", host.unwrap_or(authority.as_str())),
             parameters: parameters.into_iter().flatten().collect(),
             credentials,
-            table: table.into(),
+            table: table.map(Into::into),
         })
     }
 

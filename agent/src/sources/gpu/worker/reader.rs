@@ -30,6 +30,10 @@ use crate::system::clock;
 /// On a slow GPU, the sensors that don't fit in this time wait for the next sample, as the ring won't.
 const SENSOR_TIME: Duration = Duration::from_secs(1);
 
+/// A GPU that lists no ticks gathers so many rounds in a window, up to this long.
+const GATHERED_ROUNDS: u32 = 3;
+const LONGEST_GATHERING: Duration = Duration::from_secs(3);
+
 /// How the GPU is divided.
 enum Parts {
     Whole(Lists),
@@ -128,14 +132,24 @@ impl Reader {
         self.is_stale = true;
     }
 
-    pub fn read(&mut self) -> Result<Reading, Fault> {
+    pub fn goes_by_clock(&self) -> bool {
+        self.cursor.goes_by_clock()
+    }
+
+    /// The last reading leaves no work for a later window.
+    pub fn read(&mut self, is_last: bool) -> Result<Reading, Fault> {
+        let interval = self.job.sampling.interval;
+        let gather = match is_last || self.job.sampling.interactive {
+            true => Duration::ZERO,
+            false => LONGEST_GATHERING.min(interval * GATHERED_ROUNDS),
+        };
         let (began, screen) = (clock::now(), &mut Screen::default());
         self.do_chores(began, screen)?;
         // Energy comes before the ring. A stall between the two then lengthens the window first,
         // and the ledger lets the energy follow.
         let energy = energy::read(&mut self.cursor.energy, &self.line, screen)?;
         let mut cursor = self.cursor.clone();
-        let mut activities = self.read_activities(&mut cursor, screen)?;
+        let mut activities = self.read_activities(&mut cursor, gather, screen)?;
         let tick = cursor.tick.map(Duration::from_micros);
         let rounds = self.pace.spend(self.line.take_count(), tick);
 
@@ -158,12 +172,13 @@ impl Reader {
         }
         self.was_measured = !is_blank;
         self.cursor = cursor;
-        let (at, interval) = (clock::now(), self.job.sampling.interval);
+        let at = clock::now();
+        let gathered = Some(gather).filter(|_| self.goes_by_clock()).unwrap_or_default();
         Ok(Reading {
             sample: Sample {
                 gpu: self.device.id.clone(),
                 at,
-                period: (interval * rounds).max(at.since(began)),
+                period: (interval * rounds).max(at.since(began)).max(gathered),
                 energy,
                 counter: self.cursor.energy.counter(),
                 sensors: Sensors {
@@ -236,6 +251,7 @@ impl Reader {
     fn read_activities(
         &mut self,
         cursor: &mut Cursor,
+        gather: Duration,
         screen: &mut Screen,
     ) -> Result<Vec<Activity>, Fault> {
         let (line, version, video) = (&self.line, self.driver.version, self.gauges.working);
@@ -247,7 +263,7 @@ impl Reader {
                     subjects: Subjects::Vgpus,
                     screen,
                 };
-                Ok(vgpus.activities(window::cut(ring, cursor, video)?.as_ref()))
+                Ok(vgpus.activities(window::cut(ring, cursor, video, gather)?.as_ref()))
             }
             Parts::Mig(migs) => {
                 *cursor = Cursor {
@@ -268,6 +284,7 @@ impl Reader {
                     },
                     cursor,
                     video,
+                    gather,
                 )?;
                 // A GPU stops giving windows when it enters MIG mode.
                 self.is_stale |=

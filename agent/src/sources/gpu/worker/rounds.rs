@@ -22,6 +22,7 @@ use rustix::time::{
 
 use super::driver::{ACCESS_ADVICE, Driver};
 use super::line::{Fault, Pending};
+use super::window::next_phase;
 use super::reader::Reader;
 use crate::model::DeviceId;
 use crate::sources::gpu::nvml::{Function, XID_EVENT};
@@ -65,6 +66,8 @@ struct State {
     /// Whether the agent has asked for a round at once, and whether this is that round.
     hurried: bool,
     is_last: bool,
+    /// By how much of an interval the next round is put off.
+    phase: f64,
     /// The event queue is read in every other round.
     skips_events: bool,
     events_work: bool,
@@ -97,6 +100,7 @@ pub fn run(job: Job, socket: UnixStream) -> io::Result<()> {
             TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK,
         )?,
         state: Mutex::new(State {
+            phase: 0.0,
             driver: None,
             slots: Vec::new(),
             next: 0,
@@ -268,7 +272,13 @@ impl Shared {
             // Rounds that were missed are not made up for.
             state.due = now + interval;
         }
-        let wait = state.due - now;
+        let readers = state.slots.iter().filter_map(|slot| slot.reader.as_ref());
+        let needs_phases = !self.job.sampling.interactive && { readers }.any(|it| it.goes_by_clock());
+        state.phase = match needs_phases {
+            true => next_phase(state.phase),
+            false => 0.0,
+        };
+        let wait = state.due - now + interval.mul_f64(state.phase);
         let waited = self
             .hurry
             .wait_timeout_while(state, wait, |state| !state.hurried);
@@ -292,10 +302,11 @@ impl Shared {
         if let Some(reader) = reader.as_mut().filter(|_| mem::take(&mut slot.has_chores)) {
             reader.refresh_soon();
         }
+        let is_last = state.is_last;
         drop(state);
         let open = || Reader::open(&self.job, driver, index, pending).map(Box::new);
         let (outcome, reader) = match reader.map_or_else(open, Ok) {
-            Ok(mut reader) => (reader.read(), Some(reader)),
+            Ok(mut reader) => (reader.read(is_last), Some(reader)),
             Err(fault) => (Err(fault), None),
         };
         let mut state = self.lock();

@@ -2,7 +2,7 @@
 
 use gpuledger_common::{Description, Event, MINOR_BITS};
 
-use crate::model::{Cgroup, DeviceNumber, Moment, Pid, ProcessId, Scope, Text};
+use crate::model::{Cgroup, DeviceNumber, Moment, Pid, ProcessId, Scope, Text, Uid};
 use crate::sources::cgroup;
 use crate::sources::tracker::process;
 
@@ -39,7 +39,7 @@ pub fn decode(record: &[u8]) -> Option<ProbeEvent> {
     };
     let host_pid = Pid(event.host_pid);
     let identity = match event.kind {
-        Event::FIRST_OPEN => Some(identity(rest)?),
+        Event::FIRST_OPEN => Some(identity(rest, Uid(event.user))?),
         Event::OPEN => None,
         Event::EXIT => {
             let at = Moment(std::time::Duration::from_nanos(event.at));
@@ -64,11 +64,12 @@ pub fn decode(record: &[u8]) -> Option<ProbeEvent> {
     })
 }
 
-fn identity(bytes: &[u8]) -> Option<Identity> {
+fn identity(bytes: &[u8], user: Uid) -> Option<Identity> {
     let (description, paths) = bytes.split_at_checked(size_of::<Description>())?;
     let description: Description = bytemuck::pod_read_unaligned(description);
     let name = description.name.split(|byte| *byte == 0).next()?;
     let cgroup = cgroup::from_paths(whole_paths(paths).iter().map(String::as_str));
+    let cgroup = cgroup::run_as(cgroup, user);
     let is_exact = matches!(
         cgroup.scope,
         Scope::Pod {
@@ -110,7 +111,7 @@ mod tests {
             pid: 7,
             host_pid: 70,
             thread: 8,
-            padding: 0,
+            user: 0,
             device: 195 << MINOR_BITS | 300,
         };
         let description = Description {
@@ -124,7 +125,7 @@ mod tests {
 
     fn owner(paths: &str, partial: bool) -> Option<Cgroup> {
         let record = first_open(paths.as_bytes(), partial);
-        identity(&record[size_of::<Event>()..]).unwrap().cgroup
+        identity(&record[size_of::<Event>()..], Uid(0)).unwrap().cgroup
     }
 
     #[test]
@@ -143,7 +144,7 @@ mod tests {
             identity: Some(Identity {
                 name: "train".into(),
                 cgroup: Some(Cgroup {
-                    user: Some(crate::model::Uid(0)),
+                    user: Some(Uid(0)),
                     ..Scope::Slurm("9".into()).into()
                 }),
             }),

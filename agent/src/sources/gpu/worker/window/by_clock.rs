@@ -1,5 +1,11 @@
 //! Windows for a GPU that lists no ticks: the sum of its process samples, or else its present rate,
 //! weighted by the agent's clock. That is right only on average.
+//!
+//! The driver averages over the ticks after a stamp, idle ones included, so a window must begin at
+//! the right place on the GPU's clock. Only busy ticks' stamps tell that clock. A reading just
+//! after a busy tick tells it well, and one long after makes it seem late, which lets earlier idle
+//! ticks thin the average. A load in step with the readings would do that to every window. So such
+//! a GPU is read at changing phases (see `rounds.rs`), and a window gathers several readings.
 
 use std::time::Duration;
 
@@ -11,12 +17,9 @@ use crate::sources::gpu::worker::line::Fault;
 
 /// The history that the driver promises, with the time that a round may be late.
 const PROMISED: Duration = Duration::from_secs(11);
-/// How much later than it seems a window begins, in microseconds. The previous window often ended
-/// on a tick. If that was idle it left no stamp to start after, and would thin this window too.
-/// It is narrow, as it also hides this window's first tick if that ends so early.
-const MARGIN: u64 = 8_000;
 
-pub fn cut(driver: &mut impl Ring, cursor: &mut Cursor) -> Result<Option<Cut>, Fault> {
+/// Work is left for a later window until it covers `gather`.
+pub fn cut(driver: &mut impl Ring, cursor: &mut Cursor, gather: Duration) -> Result<Option<Cut>, Fault> {
     // The rate comes first, so that process samples which work have seen the tick that it saw.
     let rate = if cursor.saw_use { None } else { driver.rate()? };
     let ring = driver.averages(0, None, true)?;
@@ -72,13 +75,17 @@ pub fn cut(driver: &mut impl Ring, cursor: &mut Cursor) -> Result<Option<Cut>, F
     }
 
     let clock = read_clock(cursor.anchor, newest, start, now);
+    if now.since(start) < gather && cursor.tick.is_none() {
+        cursor.anchor = Some((clock, now));
+        return Ok(Some(Cut::idle(cursor, Duration::ZERO)));
+    }
     let began = clock.saturating_sub(micros(now.since(start)));
-    // The margin never hides a process's latest tick.
+    // A clock that is read too high must not hide a process's latest tick.
     let later = rows
         .iter()
         .map(|row| row.stamp)
-        .filter(|&stamp| stamp > began);
-    let mut after = (began + MARGIN).min(later.fold(newest, u64::min) - 1);
+        .filter(|&stamp| stamp > began || (stamp > counted && counted > 0));
+    let mut after = began.min(later.fold(newest, u64::min).saturating_sub(1));
     if counted < newest && cursor.look_back.is_zero() {
         after = after.max(counted);
     }

@@ -19,11 +19,13 @@ use crate::sources::gpu::cursor::Cursor;
 const PATIENCE: Duration = Duration::from_secs(8);
 
 /// The window after `cursor`, which moves to its end. `None` where busy time can't be measured.
-/// `video` says which video engines were lately seen at work.
+/// `video` says which video engines were lately seen at work. A GPU that lists no ticks gets no
+/// window of work that is shorter than `gather`.
 pub fn cut(
     ring: &mut impl Ring,
     cursor: &mut Cursor,
     video: ByEngine<bool>,
+    gather: Duration,
 ) -> Result<Option<Cut>, Fault> {
     let asked = ring.now();
     let ticks = ring.ticks(GpuEngine::Sm)?;
@@ -33,10 +35,16 @@ pub fn cut(
     // A call that fails half-way leaves the cursor where it was.
     let mut moved = cursor.clone();
     let cut = if ticks.is_empty() {
-        by_clock::cut(ring, &mut moved)?
+        by_clock::cut(ring, &mut moved, gather)?
     } else {
         Some(by_ticks::cut(ring, &mut moved, ticks, asked, video)?)
     };
     *cursor = moved;
     Ok(cut)
+}
+
+/// The part of an interval by which the next round is put off, while a GPU that lists no ticks is at
+/// work. Steps of the golden ratio cover all phases evenly, and repeat with no period that a load could have.
+pub fn next_phase(phase: f64) -> f64 {
+    (phase + std::f64::consts::GOLDEN_RATIO).fract()
 }

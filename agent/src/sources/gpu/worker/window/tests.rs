@@ -12,8 +12,9 @@ const EPOCH: i64 = 1_800_000_000_000_000;
 const MS: u64 = 1000;
 const SECOND: u64 = 1000 * MS;
 
-/// Of every five ticks, process 1 gets three and process 2 one.
 struct Model {
+    /// Whose each tick is, in turn.
+    turns: Vec<Option<u32>>,
     time: u64,
     /// Of the GPU's clock over the agent's.
     lead: i64,
@@ -37,7 +38,7 @@ impl Model {
             if self.is_asleep {
                 continue;
             }
-            let process = [Some(1), Some(2), Some(1), None, Some(1)][self.ticked as usize % 5];
+            let process = self.turns[self.ticked as usize % self.turns.len()];
             let stamp = (self.ticked * self.tick).saturating_add_signed(self.lead);
             self.ring.push_back((stamp, process));
             self.ring.drain(..self.ring.len().saturating_sub(72));
@@ -108,6 +109,7 @@ impl Ring for Model {
 struct Run {
     model: Model,
     cursor: Cursor,
+    gather: Duration,
     busy: f64,
     /// The windows' sum, and the end of the last.
     length: u64,
@@ -119,6 +121,7 @@ impl Run {
     /// The agent starts when the GPU has worked for 100 s, and looks back by `look_back`.
     fn looking_back(look_back: u64, tick: u64, adjust: impl FnOnce(&mut Model)) -> Run {
         let mut model = Model {
+            turns: vec![Some(1), Some(2), Some(1), None, Some(1)],
             time: 0,
             lead: EPOCH,
             tick,
@@ -137,6 +140,7 @@ impl Run {
         let mut run = Run {
             model,
             cursor,
+            gather: Duration::ZERO,
             busy: 0.0,
             length: 0,
             end: 0,
@@ -153,7 +157,7 @@ impl Run {
     fn sample(&mut self, rounds: u64, interval: u64) {
         for _ in 0..rounds {
             self.model.pass(interval);
-            let Some(cut) = cut(&mut self.model, &mut self.cursor, ByEngine::default()).unwrap()
+            let Some(cut) = cut(&mut self.model, &mut self.cursor, ByEngine::default(), self.gather).unwrap()
             else {
                 continue;
             };
@@ -349,17 +353,32 @@ fn without_the_devices_ticks_the_process_samples_are_summed() {
 }
 
 #[test]
-fn without_the_devices_ticks_rounds_that_come_a_little_late_lose_nothing() {
-    for phase in [0, 37, 74, 111, 148] {
-        let mut run = Run::new(250 * MS, |model| model.lists_ticks = false);
-        run.sample(1, phase * MS);
-        let (mut jitter, mut was_late) = (fastrand::Rng::with_seed(phase), 0);
-        for _ in 0..600 {
-            let late = jitter.u64(0..30 * MS);
-            run.sample(1, SECOND + late - was_late);
-            was_late = late;
+fn without_the_devices_ticks_a_load_in_step_with_the_samples_is_billed_at_any_phase() {
+    // A tick's microseconds, and how many of how many are busy.
+    for (tick, busy, period) in [
+        (166_667, 1, 6), (166_667, 3, 6), (166_667, 5, 6), (166_667, 6, 6), (200_000, 1, 5), (200_000, 2, 5),
+        (250_000, 1, 4), (250_000, 2, 8), (300_000, 2, 3), (500_000, 1, 2), (700_000, 1, 1),
+    ] {
+        for offset in (0..SECOND).step_by(43_000) {
+            let mut run = Run::new(tick, |model| {
+                model.lists_ticks = false;
+                model.turns = vec![None];
+            });
+            run.gather = Duration::from_secs(3);
+            run.sample(1, offset);
+            run.model.turns = (0..period).map(|turn| (turn < busy).then_some(1)).collect();
+            let mut phase = 0.0;
+            for round in 0..70 {
+                if round == 60 {
+                    run.model.turns = vec![None];
+                }
+                let next = next_phase(phase);
+                run.sample(1, ((1.0 + next - phase) * 1e6) as u64);
+                phase = next;
+            }
+            let error = run.billed[&1] / run.model.truth[&1] - 1.0;
+            assert!(error.abs() < 0.05, "{error} for {busy} of {period} ticks of {tick} at {offset}");
         }
-        run.assert_billed_within(0.003);
     }
 }
 
