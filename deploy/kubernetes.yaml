@@ -51,6 +51,9 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
   # To see GPU Operator pause its clients.
   - apiGroups: [""]
     resources: [nodes]
@@ -173,6 +176,8 @@ spec:
               value: "/host/var/log"
             - name: GPULEDGER_MAKE_DEVICE_NODES
               value: "true"
+            - name: GPULEDGER_NAMESPACE_LABELS
+              value: "team"
             - name: GPULEDGER_POD_LABELS
               value: "team"
             - name: GPULEDGER_RECORDS_ACCESS

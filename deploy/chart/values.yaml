@@ -42,9 +42,9 @@ kubeApi:
   # Asks the API server about this node's pods, for their controllers, labels, annotations and claims.
   enabled: true
   # The labels to export, of each pod and of its namespace. The rules add up by all of them.
-  # The dashboard offers all, and starts on the namespace's first, or else on the pod's.
+  # The dashboard offers all, and starts on the namespace's first other than `team`, or else on the pod's.
   podLabels: [team]
-  namespaceLabels: []
+  namespaceLabels: [team]
   # The API server's address, where its Service can't be reached.
   host: ""
   port: 443

@@ -137,6 +137,18 @@ impl Process {
         self.pid
     }
 
+    /// Makes it another user's. Call this before it opens anything.
+    pub fn run_as(&self, user: u32) -> &Self {
+        if self.node.is_real() {
+            let shell = "/bin/sh -c 'echo END_OF_OUTPUT; exec /bin/sh'";
+            self.shell(&format!("exec setpriv --reuid {user} {shell}"));
+        } else {
+            let status = self.node.path(&format!("proc/{}/status", self.pid));
+            write(&status, format!("Uid:\t{user}\t{user}\t{user}\t{user}\n"));
+        }
+        self
+    }
+
     /// Holds a file open. A real process has room for seven.
     pub fn open(&self, path: &Path) -> &Self {
         let descriptor = self.with(|running| {

@@ -301,32 +301,16 @@ fn a_division_that_does_not_balance_is_unattributed_and_counted() {
 }
 
 #[test]
-fn an_owner_past_the_cap_is_counted_once_and_unattributed_until_there_is_room() {
-    let mut desk = Desk::new(|it| (it.max_accounts, it.awaits_receipts) = (2, false));
-    desk.books.open(C, &desk.device.device, None, desk.time());
-    assert_eq!(desk.books.refusals(), 0);
-    desk.rename(C, B);
-    desk.open(B);
-    desk.open(key(1));
-    desk.divide(BUSY, 100, &[(A, 60), (B, 40)]);
-    let books = desk.at(100);
-    assert_eq!(
-        (books.accounts.len(), row(&books, NOBODY).busy),
-        (3, ns(40))
-    );
-    assert_eq!((books.agent.caps_exceeded, desk.books.refusals()), (1, 1));
-
-    let mut desk = Desk::new(|it| (it.max_accounts, it.awaits_receipts) = (2, false));
-    desk.open(B);
+fn an_ended_account_makes_room_and_its_undelivered_counters_are_counted() {
+    let mut desk = Desk::new(|it| it.max_accounts = 2);
+    assert!(!desk.books.has_room_for(B, Some(&labels(B))));
     desk.end(A);
-    desk.open(C);
-    desk.at(101);
-    assert_eq!(desk.books.admissible(), []);
-    desk.at(200);
-    assert_eq!(desk.books.admissible(), [B]);
+    assert!(desk.books.has_room_for(B, Some(&labels(B))));
     desk.open(B);
     desk.divide(BUSY, 5, &[(B, 5)]);
-    assert_eq!(row(&desk.at(200), B).busy, ns(5));
+    let books = desk.at(101);
+    assert_eq!(row(&books, B).busy, ns(5));
+    assert_eq!((books.accounts.len(), books.agent.caps_exceeded), (2, 1));
 }
 
 #[test]

@@ -4,19 +4,19 @@ groups:
     rules:
       # In physical GPUs.
       - record: team:gpu_workload_allocated_time_seconds:rate5m
-        expr: sum by (k8s_pod_label_team, k8s_namespace_name) (rate(gpu_workload_allocated_time_seconds_total{gpu_owner_kind="pod"}[5m]))
+        expr: sum by (k8s_pod_label_team, k8s_namespace_label_team, k8s_namespace_name) (rate(gpu_workload_allocated_time_seconds_total{gpu_owner_kind="pod"}[5m]))
       - record: team:gpu_workload_busy_time_seconds:rate5m
-        expr: sum by (k8s_pod_label_team, k8s_namespace_name) (rate(gpu_workload_busy_time_seconds_total{gpu_owner_kind="pod"}[5m]))
+        expr: sum by (k8s_pod_label_team, k8s_namespace_label_team, k8s_namespace_name) (rate(gpu_workload_busy_time_seconds_total{gpu_owner_kind="pod"}[5m]))
       # Held less busy is not idle: part of it may be unmeasured, or video work.
       - record: team:gpu_workload_unmeasured_time_seconds:rate5m
-        expr: sum by (k8s_pod_label_team, k8s_namespace_name) (rate(gpu_workload_unmeasured_time_seconds_total{gpu_owner_kind="pod"}[5m]))
+        expr: sum by (k8s_pod_label_team, k8s_namespace_label_team, k8s_namespace_name) (rate(gpu_workload_unmeasured_time_seconds_total{gpu_owner_kind="pod"}[5m]))
       - record: team:gpu_workload_encoder_time_seconds:rate5m
-        expr: sum by (k8s_pod_label_team, k8s_namespace_name) (rate(gpu_workload_encoder_time_seconds_total{gpu_owner_kind="pod"}[5m]))
+        expr: sum by (k8s_pod_label_team, k8s_namespace_label_team, k8s_namespace_name) (rate(gpu_workload_encoder_time_seconds_total{gpu_owner_kind="pod"}[5m]))
       - record: team:gpu_workload_decoder_time_seconds:rate5m
-        expr: sum by (k8s_pod_label_team, k8s_namespace_name) (rate(gpu_workload_decoder_time_seconds_total{gpu_owner_kind="pod"}[5m]))
+        expr: sum by (k8s_pod_label_team, k8s_namespace_label_team, k8s_namespace_name) (rate(gpu_workload_decoder_time_seconds_total{gpu_owner_kind="pod"}[5m]))
       # In watts.
       - record: team:gpu_workload_energy_joules:rate5m
-        expr: sum by (k8s_pod_label_team, k8s_namespace_name) (rate(gpu_workload_energy_joules_total{gpu_owner_kind="pod"}[5m]))
+        expr: sum by (k8s_pod_label_team, k8s_namespace_label_team, k8s_namespace_name) (rate(gpu_workload_energy_joules_total{gpu_owner_kind="pod"}[5m]))
 
   - name: gpuledger.workloads
     rules:

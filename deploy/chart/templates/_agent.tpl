@@ -32,7 +32,7 @@ GPULEDGER_IGNORE_GPU_OPERATOR: "true"
 KUBERNETES_SERVICE_HOST: {{ trimAll " []" . | quote }}
 KUBERNETES_SERVICE_PORT: {{ $.Values.kubeApi.port | quote }}
 {{- end }}
-{{- else if .Values.kubeApi.namespaceLabels }}
+{{- else if not (has (include "gpuledger.entries" .Values.kubeApi.namespaceLabels) (list "" "team")) }}
 {{- fail "kubeApi.namespaceLabels come from the API server: set kubeApi.enabled=true" }}
 {{- end }}
 {{- if .Values.otlp.endpoint }}

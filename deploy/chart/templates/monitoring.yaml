@@ -1,4 +1,4 @@
-{{- /* The chosen labels, as Prometheus names them. Those of the namespace come first, as they are never a default. */ -}}
+{{- /* The chosen labels, as Prometheus names them. A namespace's label comes first, unless it is the default. */ -}}
 {{- $chosen := list -}}
 {{- range $of, $keys := dict "namespace" .Values.kubeApi.namespaceLabels "pod" .Values.kubeApi.podLabels -}}
 {{- range include "gpuledger.entries" $keys | splitList "," | compact -}}
@@ -6,6 +6,9 @@
 {{- $chosen = append $chosen (printf "k8s_%s_label_%s" $of (regexReplaceAll `[^A-Za-z0-9]` . "_")) -}}
 {{- end -}}
 {{- end -}}
+{{- end -}}
+{{- if has "k8s_namespace_label_team" $chosen -}}
+{{- $chosen = append (without $chosen "k8s_namespace_label_team") "k8s_namespace_label_team" -}}
 {{- end -}}
 {{- $chosen = append $chosen "k8s_namespace_name" | uniq -}}
 {{- if .Values.podMonitor.enabled }}
@@ -36,7 +39,7 @@ kind: PrometheusRule
 metadata:
   {{- include "gpuledger.metadata" (list . .Values.prometheusRule.labels) | nindent 2 }}
 spec:
-  {{- .Files.Get "files/rules.yaml" | replace "k8s_pod_label_team, k8s_namespace_name" (join ", " $chosen) | trim | nindent 2 }}
+  {{- .Files.Get "files/rules.yaml" | replace "k8s_pod_label_team, k8s_namespace_label_team, k8s_namespace_name" (join ", " $chosen) | trim | nindent 2 }}
 {{- end }}
 {{- if .Values.dashboard.enabled }}
 ---
@@ -46,7 +49,7 @@ metadata:
   {{- include "gpuledger.metadata" (list . .Values.dashboard.labels) | nindent 2 }}
 data:
   gpuledger.json: |
-    {{- $dashboard := .Files.Get "files/dashboard.json" | replace "k8s_pod_label_team,k8s_namespace_name" (join "," $chosen) }}
+    {{- $dashboard := .Files.Get "files/dashboard.json" | replace "k8s_pod_label_team,k8s_namespace_label_team,k8s_namespace_name" (join "," $chosen) }}
     {{- $current := `{"text": %[1]q, "value": %[1]q}` }}
     {{- $dashboard | replace (printf $current "k8s_pod_label_team") (printf $current (first $chosen)) | trim | nindent 4 }}
 {{- end }}

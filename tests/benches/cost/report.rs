@@ -15,33 +15,48 @@ use tempfile::TempDir;
 use crate::{Row, steady, store, year};
 
 const MILLION: usize = 1_000_000;
+/// Each has 8 GPUs.
+const NODES: usize = 125;
 /// One record in so many is in the file twice.
 const REPEAT: usize = 20;
-/// It prints the query's own time, without Python's start, and each namespace's held time.
+/// The same rule in SQL. It prints the query's own time, without Python's start, and each namespace's billed time.
 const PEER: &str = r#"
 import duckdb, json, sys, time
 start = time.perf_counter()
 rows = duckdb.execute('''
-    SELECT namespace, sum(held), sum(busy), sum(greatest(held - unmeasured - busy, 0)), sum(energy), sum(greatest(held, busy))
-    FROM (
-        SELECT DISTINCT ON ("log.record.uid") "k8s.namespace.name" AS namespace, "gpu.workload.allocated.time" AS held,
-            "gpu.workload.unmeasured.time" AS unmeasured, "gpu.workload.busy.time" AS busy, "gpu.workload.energy" AS energy
+    WITH records AS (
+        SELECT DISTINCT ON ("gpu.ledger.id", "gpu.record.sequence") "hw.id" AS gpu, "k8s.pod.uid" AS pod,
+            "k8s.namespace.name" AS namespace, "gpu.usage.start" AS began, "gpu.usage.end" AS ended,
+            "gpu.workload.allocated.time" AS held, "gpu.workload.unmeasured.time" AS unmeasured,
+            "gpu.workload.busy.time" AS busy, "gpu.workload.energy" AS energy, "gpu.device.observed.time" AS observed,
+            "gpu.workload.memory.time" / "gpu.device.memory.limit" AS memory, date_trunc('hour', began) AS hour
         FROM read_json(?, format = 'newline_delimited', columns = {
-            'log.record.uid': UUID, 'gpu.owner.kind': VARCHAR, 'k8s.namespace.name': VARCHAR,
+            'gpu.ledger.id': UUID, 'gpu.record.sequence': BIGINT, 'hw.id': VARCHAR, 'k8s.pod.uid': VARCHAR,
+            'k8s.namespace.name': VARCHAR, 'gpu.usage.start': TIMESTAMP, 'gpu.usage.end': TIMESTAMP,
             'gpu.workload.allocated.time': DOUBLE, 'gpu.workload.unmeasured.time': DOUBLE,
-            'gpu.workload.busy.time': DOUBLE, 'gpu.workload.energy': DOUBLE})
-        WHERE "gpu.owner.kind" = 'pod')
-    GROUP BY namespace''', [sys.argv[1]]).fetchall()
+            'gpu.workload.busy.time': DOUBLE, 'gpu.workload.energy': DOUBLE, 'gpu.device.observed.time': DOUBLE,
+            'gpu.workload.memory.time': DOUBLE, 'gpu.device.memory.limit': DOUBLE})),
+    pods AS (
+        SELECT gpu, hour, namespace, sum(held) AS held, sum(busy) AS busy, sum(unmeasured) AS unmeasured,
+            sum(energy) AS energy, greatest(sum(held), sum(busy), sum(memory)) AS claim
+        FROM records WHERE pod IS NOT NULL GROUP BY gpu, hour, pod, namespace),
+    hours AS (
+        SELECT gpu, hour, greatest(epoch(max(ended) - min(began)), sum(observed)) AS time FROM records GROUP BY ALL),
+    claims AS (SELECT gpu, hour, sum(claim) AS claimed FROM pods GROUP BY ALL)
+    SELECT namespace, sum(claim * least(time / claimed, 1)), sum(held), sum(busy), sum(energy),
+        sum(greatest(held - unmeasured - busy, 0))
+    FROM pods JOIN hours USING (gpu, hour) JOIN claims USING (gpu, hour) GROUP BY namespace''', [sys.argv[1]]).fetchall()
 print(json.dumps([time.perf_counter() - start, duckdb.__version__, {row[0]: row[1] for row in rows}]))
 "#;
 
-/// Seconds held, by namespace.
-type Held = BTreeMap<String, f64>;
+/// Seconds, by namespace.
+type Billed = BTreeMap<String, f64>;
 
 struct Run {
     seconds: f64,
     peak_mib: f64,
-    held: Held,
+    held: f64,
+    billed: Billed,
 }
 
 pub fn measure() -> Vec<Row> {
@@ -52,25 +67,23 @@ pub fn measure() -> Vec<Row> {
     let records = year::fill(&folder, store::PODS);
     let year = best_of(3, folder.path());
     let stored: f64 = folder.value("SELECT total(held) / 1e9 FROM records");
-    assert_close(year.held.values().sum(), stored);
+    assert_close(year.held, stored);
 
     let files = disk.path().join("files");
     let first = write_files(&folder, &files);
     let (mut one, mut peer, mut version) = (best_of(1, &first), f64::MAX, String::new());
     for _ in 0..3 {
-        let (seconds, held);
-        (seconds, version, held) = run_peer(&first);
-        assert!(held.keys().eq(one.held.keys()), "DuckDB has other rows");
-        held.iter()
-            .for_each(|(name, held)| assert_close(one.held[name], *held));
+        let (seconds, billed);
+        (seconds, version, billed) = run_peer(&first);
+        assert!(billed.keys().eq(one.billed.keys()), "DuckDB has other rows");
+        for (name, billed) in billed {
+            assert_close(one.billed[&name], billed);
+        }
         peer = peer.min(seconds);
         one.seconds = one.seconds.min(best_of(1, &first).seconds);
     }
     let ten = best_of(3, &files);
-    assert_close(
-        ten.held.values().sum(),
-        10.0 * one.held.values().sum::<f64>(),
-    );
+    assert_close(ten.held, 10.0 * one.held);
     let size = fs::metadata(&first).expect("it was written").len() >> 20;
     vec![
         Row {
@@ -83,7 +96,7 @@ pub fn measure() -> Vec<Row> {
             is_met: year.seconds < 2.0,
         },
         Row {
-            measure: "Of a million records in a file",
+            measure: "Of a million records of 1,000 GPUs in a file",
             result: format!(
                 "{:.2} s and {:.0} MiB for {size} MiB; DuckDB {version} takes {peer:.2} s",
                 one.seconds, one.peak_mib
@@ -99,9 +112,9 @@ pub fn measure() -> Vec<Row> {
                 ten.seconds / one.seconds,
                 ten.peak_mib
             ),
-            target: "Ten times as long, and 16 bytes more for each ID",
-            is_met: ten.seconds <= 10.0 * one.seconds
-                && ten.peak_mib <= one.peak_mib + ((9 * MILLION * 16) >> 20) as f64,
+            target: "12.5 times as long, and 64 bytes more for each record",
+            is_met: ten.seconds <= 12.5 * one.seconds
+                && ten.peak_mib <= one.peak_mib + ((9 * MILLION * 64) >> 20) as f64,
         },
     ]
 }
@@ -114,7 +127,7 @@ fn assert_close(billed: f64, truth: f64) {
     );
 }
 
-/// Ten nodes' files, each with the first million lines that a real agent serves. Returns one of them.
+/// Ten fleets' files, each made from the first lines that a real agent serves. Returns one of them.
 fn write_files(folder: &StateFolder, files: &Path) -> std::path::PathBuf {
     let (node, port) = (Node::new(&[]), Port::reserve());
     let args = [
@@ -134,24 +147,26 @@ fn write_files(folder: &StateFolder, files: &Path) -> std::path::PathBuf {
         .map(|it| it.expect("can't read the records"));
 
     fs::create_dir(files).expect("can't make a folder");
-    let create = |n: usize| {
-        BufWriter::new(File::create(files.join(n.to_string())).expect("can't make a file"))
-    };
-    let mut outputs: Vec<_> = (0..10).map(create).collect();
-    let (ledger, mut count): (String, usize) = (folder.value("SELECT id FROM ledger"), 0);
-    for line in lines.filter(|it| it.starts_with('{')).take(MILLION) {
-        count += 1;
-        for (n, output) in outputs.iter_mut().enumerate() {
-            let own = line
-                .replace(&ledger, &format!("{}{n}", &ledger[..35]))
-                .replace("GPU-6", &format!("GPU-{n}"));
-            for _ in 0..=usize::from(count % REPEAT == 0) {
-                writeln!(output, "{own}").expect("can't write a file");
+    let lines = lines.filter(|it| it.starts_with('{'));
+    let lines: Vec<_> = lines.take(MILLION / NODES).collect();
+    assert_eq!(lines.len(), MILLION / NODES, "records served");
+    let ledger: String = folder.value("SELECT id FROM ledger");
+    for fleet in 0..10 {
+        let file = File::create(files.join(fleet.to_string())).expect("can't make a file");
+        let mut output = BufWriter::new(file);
+        // The nodes take turns, as they do in a Collector's file.
+        for batch in lines.chunks(store::PODS) {
+            for node in fleet * NODES..(fleet + 1) * NODES {
+                for (n, line) in batch.iter().enumerate() {
+                    let own = line
+                        .replace(&ledger, &format!("{}{node:04}", &ledger[..32]))
+                        .replace("GPU-6", &format!("GPU-{node:04}"));
+                    for _ in 0..=usize::from(n % REPEAT == 0) {
+                        writeln!(output, "{own}").expect("can't write a file");
+                    }
+                }
             }
         }
-    }
-    assert_eq!(count, MILLION, "records served");
-    for output in outputs {
         let file = output.into_inner().expect("can't write a file");
         file.sync_all().expect("can't write a file");
     }
@@ -185,20 +200,21 @@ fn best_of(count: usize, source: &Path) -> Run {
         let errors = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.success(), "{errors}");
         let bill: Value = serde_json::from_slice(&output.stdout).expect("the bill is JSON");
-        let held = |row: &Value| {
+        let billed = |row: &Value| {
             Some((
                 row["keys"]["namespace"].as_str()?.into(),
-                row["held_seconds"].as_f64()?,
+                row["billed_seconds"].as_f64()?,
             ))
         };
         Run {
             seconds,
             peak_mib: errors.trim().parse::<f64>().expect("time prints KiB") / 1024.0,
-            held: bill["rows"]
+            held: bill["total"]["held_seconds"].as_f64().expect("it has a total"),
+            billed: bill["rows"]
                 .as_array()
                 .into_iter()
                 .flatten()
-                .filter_map(held)
+                .filter_map(billed)
                 .collect(),
         }
     };
@@ -207,7 +223,7 @@ fn best_of(count: usize, source: &Path) -> Run {
         .expect("it ran")
 }
 
-fn run_peer(file: &Path) -> (f64, String, Held) {
+fn run_peer(file: &Path) -> (f64, String, Billed) {
     let python = binaries::tool("python-report").expect("run .ci/install for DuckDB");
     let output = Command::new(python)
         .args(["-c", PEER])

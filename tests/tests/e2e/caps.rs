@@ -1,7 +1,7 @@
 //! The table of accounts neither fills up for good, nor overflows in silence.
 
 use gpuledger_tests::otlp::{Behaviour, Protocol, Receiver};
-use gpuledger_tests::{Agent, Node, gpus, replicas};
+use gpuledger_tests::{Agent, Context, Node, Row, gpus, replicas, wait_until};
 
 use crate::checks::*;
 
@@ -20,28 +20,34 @@ fn ended_account_is_forgotten_when_a_collector_takes_only_its_record() {
 }
 
 #[test]
-fn owners_past_the_cap_are_logged_once_and_counted_once() {
+fn a_tenant_that_fills_the_table_still_pays_and_so_does_everyone_else() {
     const PODS: usize = 1540;
     let node = Node::new(&gpus(8));
     let ids: Vec<_> = (0..8).map(|gpu| replicas(&node.uuid(gpu), PODS)).collect();
     node.kubelet.advertise(GPU, ids.concat());
     let agent = node.run(&["--interval", "4s", "--sample-interval", "1s"]);
     for n in 0..PODS {
-        let pod = node.pod("ml", &format!("pod-{n}"));
+        let pod = node.pod("flood", &format!("pod-{n}"));
         pod.holds(GPU, ids.iter().map(|ids| &ids[n])).start();
     }
     // Each GPU also has an account for `idle` and one for `unattributed`.
     let refused = (8 * (PODS + 2) - 12_288) as f64;
-    let is_counted =
-        |books: &gpuledger_tests::Books| books.agent.number("gpuledger.caps.exceeded") >= refused;
-    agent.until("the refusals are counted", is_counted);
+    agent.until("the refusals are counted", |books| {
+        books.agent.number("gpuledger.caps.exceeded") >= refused
+    });
+    let [late, other] = [("flood", "late"), ("ml", "other")].map(|(namespace, name)| node.pod(namespace, name).start());
+    let user = node.spawn("user", "/user.slice/user-2001.slice/session-1.scope");
+    for (gpu, process) in [late.spawn("main"), other.spawn("main"), user].iter().enumerate() {
+        process.compute(Context::on(gpu).ticks(40));
+    }
+    wait_until("they have run", || node.sim.ticks("user") >= 40);
+    agent.after(1);
     let books = agent.stop();
-    assert_eq!(
-        (
-            books.accounts.len(),
-            books.agent.number("gpuledger.caps.exceeded")
-        ),
-        (12_288, refused)
-    );
-    assert_eq!(agent.logged("12288 accounts").len(), 1);
+    let folded = [("k8s.namespace.name", "flood"), ("k8s.pod.name", ""), ("hw.id", &node.uuid(0))];
+    let is_folded = |row: &&Row| folded.iter().all(|(key, value)| row.text(key) == *value);
+    assert_billed(&node, books.accounts.iter().find(is_folded).unwrap(), "late", 0);
+    assert_billed(&node, books.pod("other").unwrap(), "other", 1);
+    assert_billed(&node, books.account(&[("user.id", "2001")]).unwrap(), "user", 2);
+    assert!(books.accounts.len() <= 12_288 + 8 + 2);
+    assert_eq!(agent.logged("12288 open accounts").len(), 1);
 }

@@ -1,6 +1,9 @@
 //! A pod keeps one series through the kubelet's troubles and its own restarts.
 
-use gpuledger_tests::{Agent, Context, Node, Pod, gpus, replicas};
+use std::time::Instant;
+
+use gpuledger_tests::{Agent, Context, Node, Pod, Signal, gpus, replicas, wait_until};
+use rustix::process::{Pid, kill_process};
 use tonic::Code;
 
 use crate::checks::*;
@@ -206,4 +209,42 @@ fn a_stream_of_new_owners_asks_the_kubelet_at_once_but_only_once_a_second() {
         lists > seconds / 5 + 1 && lists <= seconds + 2,
         "{lists} in {seconds} s"
     );
+}
+
+#[test]
+fn a_finished_pod_that_the_kubelet_still_lists_stays_ended_after_a_restart() {
+    let node = Node::new(&gpus(2));
+    let done = node.pod("ml", "done").holds(GPU, [node.uuid(0)]).start();
+    node.pod("ml", "alive").holds(GPU, [node.uuid(1)]).start();
+    done.finish();
+    let agent = node.run(&[]);
+    until_pod(&agent, "alive", |row| row.number(HELD) > 1.0);
+    assert!(agent.stop().pod("done").is_none());
+}
+
+#[test]
+fn a_stall_is_billed_once_and_not_to_a_pod_that_ended_in_it() {
+    let node = Node::new(&gpus(2));
+    let train = node.pod("ml", "train").holds(GPU, [node.uuid(0)]).start();
+    let brief = node.pod("ml", "brief").holds(GPU, [node.uuid(1)]).start();
+    let began = Instant::now();
+    let agent = node.run(&[]);
+    let load = train.run(Context::on(0).duty(0.4));
+    settle(&agent);
+    // A frozen cgroup or a paused VM stops the worker too.
+    let pids = [agent.workers(), vec![agent.pid()]].concat();
+    let signal = |signal| pids.iter().for_each(|it| kill_process(Pid::from_raw(*it as i32).unwrap(), signal).unwrap());
+    signal(Signal::STOP);
+    let before = began.elapsed().as_secs_f64();
+    brief.delete();
+    wait_until("the stall is long", || node.sim.truth().busy("train") > 0.4 * (before + 5.0));
+    signal(Signal::CONT);
+    load.submit(Context::on(0));
+    settle(&agent);
+    let books = agent.stop();
+    let row = books.pod("train").unwrap();
+    assert_billed(&node, row, "train", 0);
+    assert_near(row.number(HELD), began.elapsed().as_secs_f64(), 1.0, "the held time");
+    assert!(row.number(UNMEASURED) < 0.3, "{row:?}");
+    assert!(books.pod("brief").unwrap().number(HELD) <= before, "{books:?}");
 }

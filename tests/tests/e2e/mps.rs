@@ -111,6 +111,32 @@ fn a_program_that_takes_the_servers_name_pays_for_itself() {
 }
 
 #[test]
+fn no_client_pays_for_a_second_server_whichever_starts_first() {
+    for is_first in [true, false] {
+        let node = Node::new(&gpus(1));
+        let client = node.pod("ml", "client").holds(GPU, [node.uuid(0)]).start();
+        let [daemon, cheat] = ["daemon", "cheat"].map(|name| node.pod(name, name).start());
+        let agent = node.run(&[]);
+        let serve = |pod: &Pod| {
+            let server = node.spawn("nvidia-cuda-mps-server", &pod.container_cgroup("main"));
+            server.compute(Context::on(0).memory_mib(30));
+            settle(&agent);
+            server
+        };
+        let early = is_first.then(|| serve(&cheat));
+        let server = serve(&daemon);
+        client.run(Context::on(0).mps_client(Some(server.pid())));
+        settle(&agent);
+        let program = early.unwrap_or_else(|| serve(&cheat));
+        program.submit(Context::on(0).memory_mib(30).ticks(20).tag("cheat"));
+        wait_until("it has run", || node.sim.ticks("cheat") >= 20);
+        let books = settle(&agent);
+        assert_billed(&node, books.pod("cheat").unwrap(), "cheat", 0);
+        assert_eq!(books.pod("client").unwrap().number(BUSY), 0.0);
+    }
+}
+
+#[test]
 fn a_list_of_clients_that_fails_once_is_asked_for_again() {
     let node = Node::new(&gpus(1));
     // Sensors are read once for each export, and the lists with them. None comes in this test.

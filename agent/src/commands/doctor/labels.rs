@@ -37,7 +37,8 @@ pub async fn check_labels(report: &mut Report, sources: &SourceArgs) -> Result<(
     if !sources.namespace_labels.is_empty() {
         let check = Check {
             name: "namespace labels",
-            vital: true,
+            // The chart asks for `team` by default, also in a cluster that bills by another label.
+            vital: sources.namespace_labels != ["team"],
             lost,
             mend: "spell --namespace-labels as `kubectl get namespaces --show-labels` does, and let the role list and watch namespaces.",
         };

@@ -32,17 +32,17 @@ fn the_rules_and_the_dashboard_follow_the_chosen_labels() {
     for (settings, labels) in [
         (
             "kubeApi.podLabels={example.com/cost-center}",
-            &["k8s_pod_label_example_com_cost_center"][..],
+            &["k8s_pod_label_example_com_cost_center", "k8s_namespace_label_team"][..],
         ),
         (
-            "kubeApi.podLabels={project,team}",
+            "kubeApi.podLabels={project,team},kubeApi.namespaceLabels=null",
             &["k8s_pod_label_project", "k8s_pod_label_team"],
         ),
         (
             "kubeApi.namespaceLabels={payer}",
             &["k8s_namespace_label_payer", "k8s_pod_label_team"],
         ),
-        ("kubeApi.podLabels=null", &[]),
+        ("kubeApi.podLabels=null", &["k8s_namespace_label_team"]),
         ("kubeApi.enabled=false", &[]),
     ] {
         let labels = [labels, &["k8s_namespace_name"]].concat();

@@ -55,7 +55,7 @@ fn the_agents_role_grows_only_with_what_is_turned_on() {
         rights.sort();
         rights
     };
-    let least = rights("gpuOperator.yield=false");
+    let least = rights("gpuOperator.yield=false,kubeApi.namespaceLabels=null");
     let always = [
         "/pods [list,watch]",
         "apps/deployments [get]",
@@ -66,17 +66,15 @@ fn the_agents_role_grows_only_with_what_is_turned_on() {
         "resource.k8s.io/resourceslices [list,watch]",
     ];
     assert_eq!(least, always);
-    let nodes = "/nodes [list,watch]";
+    let (nodes, namespaces) = ("/nodes [list,watch]", "/namespaces [list,watch]");
     for (settings, added) in [
-        ("gpuOperator.yield=null", &[nodes][..]),
-        (
-            "kubeApi.namespaceLabels={a}",
-            &["/namespaces [list,watch]", nodes],
-        ),
+        ("kubeApi.namespaceLabels=null", &[nodes][..]),
+        ("gpuOperator.yield=false", &[namespaces]),
         (
             "rbac.controllers={rayclusters.ray.io, JobSets.jobset.x-k8s.io}",
             &[
                 nodes,
+                namespaces,
                 "jobset.x-k8s.io/jobsets [get]",
                 "ray.io/rayclusters [get]",
             ],

@@ -3,6 +3,7 @@
 mod clickhouse;
 mod kills;
 mod pipelines;
+mod tenants;
 
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};

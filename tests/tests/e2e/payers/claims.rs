@@ -1,6 +1,6 @@
 //! What ResourceClaims tell that the kubelet doesn't.
 
-use gpuledger_tests::{Context, NODE_NAME, Node, Pod, gpus};
+use gpuledger_tests::{Context, NODE_NAME, Node, Pod, gpus, wait_until};
 use serde_json::{Value, json};
 
 use super::{assert_holds, expected};
@@ -240,4 +240,24 @@ fn role_that_may_not_read_claims_is_named_once_and_the_kubelets_list_is_billed()
     until_pod(&agent, "a", |row| row.get(HELD) > Some(1.0));
     assert_holds(&agent.after(1), "b", 0.5);
     assert_eq!(agent.logged("can't read ResourceClaims").len(), 1);
+}
+
+#[test]
+fn the_driver_is_let_go_while_a_claim_needs_its_gpu_rebound_or_divided() {
+    for device in ["gpu-vfio-0", "gpu-7-mig-1g.10gb-19-0"] {
+        let node = Node::new(&gpus(1));
+        let agent = node.run(&["--kube-api"]);
+        put_claim(&node, "v1", "vm", DRIVER, &[(device, json!({}))]);
+        let uuid = node.uuid(0);
+        node.api.put_slice(DRIVER, &[("gpu-vfio-0", &[("uuid", &uuid)])]);
+        let pod = node.pod("ml", "vm").admit();
+        pod.edit(|pod| {
+            pod["spec"]["resourceClaims"] = json!([{"name": "c", "resourceClaimName": "vm"}]);
+            pod["spec"]["containers"][0]["resources"]["claims"] = json!([{"name": "c"}]);
+        });
+        agent.until("the driver is let go", |books| !books.is_up("nvml"));
+        wait_until("no worker is left", || agent.workers().is_empty());
+        pod.spawn("main");
+        agent.wait_until_sampling();
+    }
 }

@@ -1,6 +1,9 @@
 //! Machines without Kubernetes: login users, units, and Docker's and Podman's containers.
 
-use gpuledger_tests::{Context, Node, gpus, write};
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use gpuledger_tests::{Context, Node, Row, gpus, write};
 use serde_json::{Value, json};
 
 use super::bill;
@@ -22,7 +25,7 @@ fn login(user: u32) -> String {
 }
 
 /// Starts a process in each cgroup, and returns the labels of each one's account.
-fn accounts_of(node: &Node, cgroups: &[String]) -> Vec<gpuledger_tests::Row> {
+fn accounts_of(node: &Node, cgroups: &[String]) -> Vec<Row> {
     let agent = node.run(&[]);
     for (n, cgroup) in cgroups.iter().enumerate() {
         node.spawn("job", cgroup).compute(Context {
@@ -129,6 +132,31 @@ fn users_are_told_apart_and_named_by_the_host() {
             ["1002", "bo"]
         ]
     );
+}
+
+#[test]
+fn a_login_users_process_is_theirs_in_any_unit_or_session() {
+    let hub = "/system.slice/jupyter-ada-singleuser.service".to_owned();
+    let cases = [
+        (hub, 1001, "1001"),
+        (login(2003), 2004, "2004"),
+        (login(2005), 0, "2005"),
+        (login(2006), 100_000, "2006"),
+        ("/system.slice/ollama.service".to_owned(), 999, ""),
+    ];
+    for node in [Some(Node::new(&gpus(1))), Node::real(&gpus(1))].into_iter().flatten() {
+        node.remove_kubernetes();
+        // Another user must be able to reach the device node.
+        fs::set_permissions(node.path(""), PermissionsExt::from_mode(0o755)).unwrap();
+        let agent = node.run(&[]);
+        for (n, (cgroup, user, payer)) in cases.iter().enumerate() {
+            let load = Context::on(0).memory_mib(1 << n);
+            node.spawn("python", cgroup).run_as(*user).compute(load);
+            let is_it = |row: &&Row| row.get(MEMORY) == Some(mebibytes(1 << n));
+            let books = agent.until("it is shown", |books| books.accounts.iter().any(|it| is_it(&it)));
+            assert_eq!(books.accounts.iter().find(is_it).unwrap().text("user.id"), *payer, "{cgroup}");
+        }
+    }
 }
 
 #[test]
@@ -252,7 +280,7 @@ fn owner_holds_nothing_pays_for_its_use_and_wastes_the_memory_that_it_only_occup
         books.agent
     );
     assert_never_accused(&agent, &[]);
-    let priced = bill(&agent, "--by user --price 3600");
+    let priced = bill(&agent, "--by user --price 3600 --bill busy");
     assert_eq!(
         column(&priced, "user", "held_seconds"),
         json!([["bo", 0.0], ["ada", 0.0]])

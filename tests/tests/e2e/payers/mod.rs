@@ -4,7 +4,7 @@ mod claims;
 mod hosts;
 mod jobs;
 mod plugins;
-mod slurm;
+pub mod slurm;
 mod slurmd;
 mod workloads;
 

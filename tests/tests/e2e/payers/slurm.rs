@@ -11,7 +11,7 @@ const FOLDER: &str = "run/gpuledger/slurm";
 const JOB: &str = "slurm.job.id";
 
 /// As the prolog does it: all of a file at once.
-fn save(node: &Node, name: &str, text: &str) {
+pub fn save(node: &Node, name: &str, text: &str) {
     write(&node.path(&format!("{FOLDER}/.draft")), text);
     fs::rename(
         node.path(&format!("{FOLDER}/.draft")),
@@ -38,7 +38,7 @@ fn slurm_node(cards: &[gpuledger_tests::Gpu], files: &[&str]) -> Node {
 }
 
 /// Returns the cgroup of its step. `name` is that of the job's own.
-fn start_job(node: &Node, id: u32, name: &str, values: &str) -> String {
+pub fn start_job(node: &Node, id: u32, name: &str, values: &str) -> String {
     let cgroup = format!("/system.slice/slurmstepd.scope/{name}/step_0/user/task_0");
     fs::create_dir_all(node.path(&format!("sys/fs/cgroup{cgroup}"))).unwrap();
     let values = format!("UID=1001 USER=ada ACCOUNT=physics PARTITION=gpu {values} ");
@@ -212,4 +212,22 @@ fn without_slurms_table_a_job_is_not_accused_and_a_late_table_corrects_it() {
     );
     assert_eq!(agent.logged("got nothing from `slurmd -G`").len(), 1);
     assert_never_accused(&agent, &[]);
+}
+
+#[test]
+fn work_over_ssh_is_the_jobs_only_on_its_gpu_and_by_its_user() {
+    let node = slurm_node(&gpus(2), &["/dev/nvidia7", "/dev/nvidia8"]);
+    start_job(&node, 1, "job_1", "GPUS=0");
+    let agent = node.run(&[]);
+    until_job(&agent, &[(JOB, "1")], |_| true);
+    for (name, user, gpu) in [("own", 1001, 0), ("stranger", 1002, 0), ("elsewhere", 1001, 1)] {
+        let session = format!("/user.slice/user-{user}.slice/session-9.scope");
+        node.spawn(name, &session).compute_ticks(gpu, 10);
+    }
+    let books = settle(&agent);
+    assert_billed(&node, books.account(&[(JOB, "1")]).unwrap(), "own", 0);
+    for (name, user, gpu) in [("stranger", "1002", 0), ("elsewhere", "1001", 1)] {
+        let row = books.account(&[("user.id", user), ("hw.id", &node.uuid(gpu))]);
+        assert_billed(&node, row.unwrap(), name, gpu);
+    }
 }

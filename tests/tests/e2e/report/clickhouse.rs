@@ -1,6 +1,7 @@
 //! ClickHouse's real engine, behind a small HTTP front.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 
 use gpuledger_tests::{Port, Record, Row, binaries, skip, write};
@@ -10,11 +11,17 @@ use tempfile::TempDir;
 use super::command::{Desk, Outcome, column};
 use super::usage::*;
 
-const PASSWORD: &str = "se:cr&et";
+pub const USER: &str = "gpuledger";
+pub const PASSWORD: &str = "se:cr&et";
+/// The columns that the report reads, with the partitions and the order that the exporter gives them.
+const TABLE: &str = "CREATE OR REPLACE TABLE otel.otel_logs (Timestamp DateTime64(9), \
+    ServiceName LowCardinality(String), LogAttributes Map(LowCardinality(String), String)) \
+    ENGINE = MergeTree PARTITION BY toDate(Timestamp) \
+    ORDER BY (toStartOfFiveMinutes(Timestamp), ServiceName, Timestamp)";
 
 pub struct ClickHouse {
     child: Child,
-    address: String,
+    pub address: String,
     folder: TempDir,
 }
 
@@ -28,8 +35,8 @@ impl ClickHouse {
         let mut command = Command::new(python);
         command.args(["-c", include_str!("clickhouse.py")]);
         command
-            .arg(folder.path().join("data"))
-            .args(["reader", PASSWORD]);
+            .arg(folder.path())
+            .args([USER, PASSWORD]);
         let mut child = command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -47,20 +54,21 @@ impl ClickHouse {
         })
     }
 
-    fn execute(&self, query: &str) {
-        use std::io::Write;
+    #[track_caller]
+    pub fn execute(&self, query: &str) -> String {
         let mut stream = std::net::TcpStream::connect(&self.address).unwrap();
         let headers = format!(
-            "X-ClickHouse-User: reader\r\nX-ClickHouse-Key: {PASSWORD}\r\nContent-Length: {}",
+            "X-ClickHouse-User: {USER}\r\nX-ClickHouse-Key: {PASSWORD}\r\nContent-Length: {}",
             query.len()
         );
         write!(
             stream,
-            "POST /?database=otel HTTP/1.0\r\n{headers}\r\n\r\n{query}"
+            "POST / HTTP/1.0\r\n{headers}\r\n\r\n{query}"
         )
         .unwrap();
         let reply = std::io::read_to_string(stream).unwrap();
         assert!(reply.starts_with("HTTP/1.0 200"), "{reply}");
+        reply
     }
 
     /// Replaces the table's rows. As from the exporter, numbers arrive as text, and a repeat is a row.
@@ -75,22 +83,23 @@ impl ClickHouse {
             let time = Record::millis(record.text(END));
             let row = json!({
                 "Timestamp": format!("{}.{:03}", time / 1000, time % 1000), "ServiceName": "gpuledger",
-                "EventName": record["event.name"], "LogAttributes": fields,
+                "LogAttributes": fields,
             });
             format!("{row}\n")
         };
         let file = self.folder.path().join("rows");
         write(&file, records.iter().map(row).collect::<String>());
-        self.execute("TRUNCATE TABLE otel_logs");
+        self.execute("CREATE DATABASE IF NOT EXISTS otel");
+        self.execute(TABLE);
         self.execute(&format!(
-            "INSERT INTO otel_logs SELECT * FROM file('{}', JSONEachRow)",
+            "INSERT INTO otel.otel_logs SELECT * FROM file('{}', JSONEachRow)",
             file.display()
         ));
     }
 
     pub fn run(&self, desk: &Desk, line: &str) -> Outcome {
         let mut command = desk.command(&format!(
-            "--clickhouse http://reader@{}/otel {line}",
+            "--clickhouse http://{USER}@{}/otel {line}",
             self.address
         ));
         command.env("GPULEDGER_CLICKHOUSE_PASSWORD", PASSWORD);
@@ -110,6 +119,7 @@ fn faults_are_named_and_neither_names_nor_flags_become_sql() {
         return;
     };
     let desk = Desk::new();
+    server.fill(&[]);
     server
         .run(&desk, "")
         .assert_refused(1, "has no usage record");
@@ -131,7 +141,7 @@ fn faults_are_named_and_neither_names_nor_flags_become_sql() {
     );
 
     let address = &server.address;
-    desk.run(&format!("--clickhouse http://reader@{address}/otel"))
+    desk.run(&format!("--clickhouse http://{USER}@{address}/otel"))
         .assert_refused(1, "Authentication failed");
     let exposed = desk.run(&format!("--clickhouse http://reader:hunter2@{address}"));
     exposed.assert_refused(2, "GPULEDGER_CLICKHOUSE_PASSWORD");
@@ -184,4 +194,23 @@ fn it_warns_of_what_a_file_would() {
     let bill = server.run(&desk, "-o json").json();
     assert_eq!(bill["total"]["held_seconds"], 5.0);
     assert_eq!(bill["warnings"][0]["kind"], "damaged");
+}
+
+#[test]
+fn an_error_under_the_status_200_is_no_short_bill() {
+    let error = "Code: 241. DB::Exception: Memory limit (total) exceeded";
+    for (header, body) in [("X-ClickHouse-Exception-Code: 241\r\n", error.to_owned()), ("", format!("1\n{error}"))] {
+        let server = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = server.local_addr().unwrap();
+        std::thread::spawn(move || {
+            let stream = server.accept().unwrap().0;
+            let mut request = BufReader::new(&stream).lines().map_while(Result::ok);
+            request.find(String::is_empty);
+            let length = body.len();
+            write!(&stream, "HTTP/1.1 200 OK\r\n{header}Content-Length: {length}\r\n\r\n{body}").unwrap();
+            request.count();
+        });
+        let outcome = Desk::new().run(&format!("--clickhouse http://{address}"));
+        outcome.assert_refused(1, "Memory limit (total) exceeded");
+    }
 }

@@ -129,3 +129,10 @@ pub fn column(bill: &Value, key: &str, name: &str) -> Value {
     rows.map(|row| json!([row["keys"].get(key).unwrap(), row.get(name).unwrap()]))
         .collect()
 }
+
+/// A row's cost, in a currency that has cents.
+#[track_caller]
+pub fn cents(row: &Value) -> i128 {
+    let cost = row["cost"].as_str().unwrap();
+    cost.replace('.', "").parse().unwrap()
+}

@@ -13,7 +13,7 @@ fn desk() -> Desk {
     let memory = |gib: u64| json!({PEAK: gib * GIB, "gpu.device.memory.limit": 80 * GIB});
     Desk::with(&ledger(
         1,
-        [
+        apart([
             pod("vision", "train", 3600.0, 3240.0)
                 .with(json!({ENERGY: 2_160_000}))
                 .with(memory(70)),
@@ -25,7 +25,7 @@ fn desk() -> Desk {
                 .with(memory(68)),
             owner("idle").with(json!({ENERGY: 720_000})),
             device(900.0),
-        ],
+        ]),
     ))
 }
 
@@ -79,9 +79,9 @@ fn csv_has_the_keys_and_then_the_figures() {
         desk()
             .run("log --by namespace,user --price 2.50 -o CSV")
             .text(),
-        "namespace,user,held_seconds,busy_seconds,idle_seconds,unmeasured_seconds,energy_joules,cost\n\
-         vision,,5400.0,3420.0,1980.0,0.0,2520000.0,3.75\n\
-         研究,,3600.0,72.0,3528.0,0.0,360000.0,2.50\n"
+        "namespace,user,held_seconds,busy_seconds,idle_seconds,unmeasured_seconds,energy_joules,cost,billed_seconds\n\
+         vision,,5400.0,3420.0,1980.0,0.0,2520000.0,3.75,5400.0\n\
+         研究,,3600.0,72.0,3528.0,0.0,360000.0,2.50,3600.0\n"
     );
 }
 
@@ -150,6 +150,18 @@ fn focus_has_a_charge_for_each_price_and_they_add_up_to_the_row() {
         ]
     );
     desk.run("log -o focus").assert_refused(2, "needs --price");
+}
+
+#[test]
+fn focus_has_nulls_for_placeholders_and_a_prefix_on_our_own_tags() {
+    let labelled = pod("ml", "a", 3600.0, 0.0).with(json!({"k8s.pod.label.team": "red"}));
+    let desk = Desk::with(&ledger(1, apart([labelled, owner("host").with(json!({BUSY: 60}))])));
+    let charges = rows(&desk.run("log --price 1 --by namespace,label:team -o focus").text());
+    let cells = charges.iter().map(|row| [&*row["SubAccountId"], &row["Tags"]]);
+    assert_eq!(
+        Vec::from_iter(cells),
+        [["ml/red", r#"{"gpuledger/namespace":"ml","team":"red"}"#], ["", ""]]
+    );
 }
 
 /// What holds for this bill, of the validator's conditions.

@@ -141,7 +141,7 @@ fn a_long_read_shows_its_progress_on_a_terminal() {
         return;
     };
     let pipe = fs::File::create(desk.path("pipe")).unwrap();
-    let records = ledger(1, vec![pod("ml", "a", 3600.0, 0.0); 2000]);
+    let records = ledger(1, apart(vec![pod("ml", "a", 3600.0, 0.0); 2000]));
     std::io::Write::write_all(&mut &pipe, lines(&records).as_bytes()).unwrap();
     terminal.until("it counts", |screen| screen.contains(" records in "));
     drop(pipe);

@@ -7,7 +7,6 @@ use super::command::{Desk, column};
 use super::usage::*;
 use gpuledger_tests::{Row, StateFolder};
 
-const MEMORY_TIME: &str = "gpu.workload.memory.time";
 const RESOURCE: &str = "gpu.resource.name";
 
 fn records() -> Vec<Row> {
@@ -17,15 +16,15 @@ fn records() -> Vec<Row> {
     let slurmd = |held, busy| {
         pod("hpc", "slurmd", held, busy).with(json!({RESOURCE: "nvidia.com/gpu", MEMORY_TIME: GIB}))
     };
-    ledger(1, [
+    let others = apart([
         pod("ml", "bert-0", 3000.0, 1000.0).with(json!({"gpu.workload.kind": "PyTorchJob", "gpu.workload.name": "bert", "k8s.container.name": "main"})),
         owner("slurm").with(json!({HELD: 2000, BUSY: 0, "slurm.job.id": "7", "slurm.account": "physics", "slurm.partition": "short", "user.id": "1001", "user.name": "ada"})),
         unheld("container", 900.0).with(json!({"container.id": "c".repeat(64), "container.name": "llm-1", "container.image.name": "vllm", "container.label.com.docker.compose.project": "chat"})),
         unheld("host", 0.0).with(json!({"user.id": "1002"})),
         unheld("systemd", 3600.0).with(json!({"systemd.unit": "pbs.service", "batch.job.id": "640.head"})),
-        slurmd(3600.0, 0.0),
-        slurmd(0.0, 2400.0).with(json!({"slurm.job.id": "51"})),
-    ])
+    ]);
+    let job = slurmd(0.0, 2400.0).with(json!({"slurm.job.id": "51"}));
+    ledger(1, others.chain([slurmd(3600.0, 0.0), job]))
 }
 
 #[test]

@@ -10,6 +10,8 @@ pub const NAMESPACE: &str = "k8s.namespace.name";
 pub const POD: &str = "k8s.pod.name";
 pub const ENCODER: &str = "gpu.workload.encoder.time";
 pub const PEAK: &str = "gpu.workload.memory.peak";
+pub const MEMORY_TIME: &str = "gpu.workload.memory.time";
+pub const MEMORY_LIMIT: &str = "gpu.device.memory.limit";
 pub const START: &str = "gpu.usage.start";
 pub const END: &str = "gpu.usage.end";
 pub const GIB: u64 = 1 << 30;
@@ -61,15 +63,22 @@ pub fn device(unallocated: f64) -> Row {
     }))
 }
 
-/// Numbers them in the ledger of `node<n>`, which has one GPU.
+/// Gives each record a GPU of its own, so that none takes time from another.
+pub fn apart(records: impl IntoIterator<Item = Row>) -> impl Iterator<Item = Row> {
+    let on_own_gpu = |(n, record): (u32, Row)| record.with(json!({"hw.id": format!("GPU-own-{n}")}));
+    (0..).zip(records).map(on_own_gpu)
+}
+
+/// Numbers them in the ledger of `node<n>`. Those that name no GPU are on `GPU-<n>`.
 pub fn ledger(n: u32, records: impl IntoIterator<Item = Row>) -> Vec<Row> {
     let number = |(sequence, record): (u64, Row)| {
+        let gpu = record["hw.id"].as_str().map_or(format!("GPU-{n}"), Into::into);
         record.with(json!({
             "gpu.ledger.id": format!("00000000-0000-4000-8000-{n:012}"),
             "gpu.record.sequence": sequence,
             "log.record.uid": format!("{n:08}-0000-5000-8000-{sequence:012}"),
             "k8s.node.name": format!("node{n}"),
-            "hw.id": format!("GPU-{n}"),
+            "hw.id": gpu,
         }))
     };
     (1..).zip(records).map(number).collect()

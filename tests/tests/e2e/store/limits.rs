@@ -8,6 +8,7 @@ use gpuledger_tests::{Agent, Record, StateFolder, wait_until};
 
 use super::audit::*;
 use super::scene::*;
+use crate::report::command::Outcome;
 
 const DAY: i64 = 86_400_000;
 const DROPPED: &str = "gpuledger.records.dropped";
@@ -72,6 +73,7 @@ fn records_go_after_400_days_or_as_retention_says() {
         wait_until("the old records go", || {
             folder.count(&between(&(1..first_kept))) == 0
         });
+        agent.wait_for_log("past --retention");
         let last = agent.stop();
         assert_eq!(last.agent.number(DROPPED), 0.0, "age is no loss");
         // The numbers go on, so the only gap is at the start.
@@ -79,6 +81,15 @@ fn records_go_after_400_days_or_as_retention_says() {
         assert!(first_kept >= expired.end && next > recent.end);
         assert_eq!(folder.count("records"), next - first_kept);
     }
+}
+
+#[test]
+fn a_retention_in_months_or_minutes_must_say_which() {
+    let scene = Scene::new(1);
+    for text in ["12m", "12M", "1y 6 m"] {
+        Outcome::of(scene.command(&["--retention", text])).assert_refused(2, "months or minutes");
+    }
+    scene.run(&["--retention", "12months"]).terminate();
 }
 
 /// Runs an agent on a ledger of over 2 MiB until it fits into one. Returns what is left of it.
@@ -89,6 +100,7 @@ fn shrink(scene: &Scene) -> (Agent, Receiver, BTreeSet<i64>) {
     let used = "SELECT (page_count - freelist_count) * page_size
         FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
     wait_until("the ledger fits", || folder.value::<i64>(used) <= 1 << 20);
+    agent.wait_for_log("past --state-limit");
     let missing = "SELECT next_sequence - 1 - (SELECT count(*) FROM records) FROM ledger";
     agent.until("the counter says how many went", |books| {
         books.agent.get(DROPPED) == Some(folder.value::<i64>(missing) as f64)

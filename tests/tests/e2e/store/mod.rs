@@ -10,5 +10,5 @@ mod kills;
 mod limits;
 mod records;
 mod route;
-mod scene;
+pub mod scene;
 mod setup;

@@ -1,12 +1,29 @@
 //! `kubectl gpuledger ps`, through the mock API server's port-forwards.
 
+use std::io::{BufRead, BufReader, Write, copy};
+use std::net::{TcpListener, TcpStream};
 use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use gpuledger_tests::{Change, Context, Fault, Node, Port, binaries, gpus, link, wait_for};
 use serde_json::json;
 
 use super::{Document, finish, lines_with};
 use crate::checks::GPU;
+
+static TUNNELS: AtomicUsize = AtomicUsize::new(0);
+
+/// Serves one `CONNECT`, as an HTTP proxy does.
+fn tunnel(mut client: TcpStream) {
+    let lines = BufReader::new(&client).lines().map_while(Result::ok);
+    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+    let mut server = TcpStream::connect(head[0].split(' ').nth(1).unwrap()).unwrap();
+    client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
+    TUNNELS.fetch_add(1, Ordering::Relaxed);
+    let (mut from, mut to) = (client.try_clone().unwrap(), server.try_clone().unwrap());
+    std::thread::spawn(move || copy(&mut from, &mut to));
+    std::thread::spawn(move || copy(&mut server, &mut client));
+}
 
 #[test]
 fn the_plugin_lists_every_node_and_names_those_that_it_lacks() {
@@ -61,6 +78,14 @@ fn the_plugin_lists_every_node_and_names_those_that_it_lacks() {
     let listed = Document::of(plugin(&["-o", "json", "-n", "serve"]));
     assert_eq!(listed.pods(), ["serve"]);
     assert_eq!(listed.pod("serve")["k8s.node.name"], "gpu-b");
+
+    let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", proxy.local_addr().unwrap());
+    let mut proxied = plugin(&["-o", "json"]);
+    proxied.env("HTTPS_PROXY", &url);
+    std::thread::spawn(move || proxy.incoming().flatten().for_each(tunnel));
+    assert_eq!(Document::of(proxied).pods(), ["train", "serve"]);
+    assert!(TUNNELS.load(Ordering::Relaxed) > 0);
 
     let closed = Port::reserve();
     register("gpuledger", "crashed", &closed, "Running");

@@ -6,6 +6,7 @@ mod cluster;
 mod doctor;
 mod help;
 mod payers;
+mod privacy;
 mod ps;
 mod top;
 

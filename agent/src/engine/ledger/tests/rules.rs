@@ -304,7 +304,22 @@ fn a_failed_gpu_sends_nothing_stale_and_is_still_held() {
 }
 
 #[test]
-fn use_past_the_cap_is_unattributed() {
+fn accounts_that_a_collector_has_not_taken_keep_nobody_out() {
+    let mut bench = Bench::with(|config| config.books.max_accounts = 4);
+    for pid in 1..20 {
+        let job = bench.start_as(pid, "job", Scope::Unit(format!("{pid}.service").into()));
+        bench.second(&[(pid, 50)]);
+        bench.exit(job);
+        bench.seconds(5, &[]);
+    }
+    let records = bench.ledger.take_records().into_iter();
+    let of_units = records.filter(|it| label(&it.labels, UNIT).is_some());
+    let busy = of_units.filter_map(|it| it.gained.time(BUSY));
+    assert_eq!(busy.sum::<Duration>(), SECOND * 19 / 2);
+}
+
+#[test]
+fn use_past_the_room_for_stand_ins_is_unattributed() {
     let mut bench = Bench::with(|config| config.books.max_accounts = 2);
     bench.start_as(1, "shell", Scope::Host);
     bench.second(&[(1, 50)]);
@@ -339,12 +354,11 @@ fn a_refused_owner_gets_its_account_once_there_is_room() {
     let mut bench =
         Bench::with(|it| (it.books.max_accounts, it.books.awaits_receipts) = (3, false));
     bench.list(&[("first", Some(0))]);
-    bench.list(&[("second", Some(0))]);
-    for _ in 0..2 {
-        assert!(!bench.accounts().contains_key("second"));
-        bench.seconds(20, &[]);
-        bench.snapshot();
-    }
+    bench.list(&[("first", Some(0)), ("second", Some(1))]);
+    assert!(!bench.accounts().contains_key("second"));
+    bench.list(&[("second", Some(1))]);
+    bench.seconds(5, &[]);
+    bench.snapshot();
     bench.seconds(4, &[]);
     assert_eq!(bench.accounts()["second"].allocated, Some(SECOND));
 }
