@@ -131,7 +131,8 @@ impl Books {
     }
 
     fn account(&mut self, key: AccountKey) -> Option<&mut Account> {
-        self.accounts.get_mut(self.refused.get(&key).unwrap_or(&key))
+        self.accounts
+            .get_mut(self.refused.get(&key).unwrap_or(&key))
     }
 
     pub fn post(&mut self, postings: impl IntoIterator<Item = Posting>) {

@@ -183,7 +183,11 @@ async fn read_all(sources: &[Source], intake: &Arc<Intake>) -> Result<()> {
             Source::ClickHouse(server) => {
                 let has_records = clickhouse::read(server, sources.len() == 1, intake).await?;
                 (
-                    format!("{} at {}", server.table.as_deref().unwrap_or("ClickHouse"), server.address),
+                    format!(
+                        "{} at {}",
+                        server.table.as_deref().unwrap_or("ClickHouse"),
+                        server.address
+                    ),
                     Some(has_records),
                 )
             }

@@ -65,8 +65,7 @@ impl DeviceState {
 
     pub fn coverage(&self, now: Moment) -> Coverage {
         let can_be_read = self.device.index.is_some() && self.device.kind != DeviceKind::Divided;
-        let is_awaited =
-            now.since(self.silent_since) <= LONGEST_SILENCE.max(self.grace());
+        let is_awaited = now.since(self.silent_since) <= LONGEST_SILENCE.max(self.grace());
         match &self.activity {
             _ if self.retired.is_some() => Coverage::Unmeasured,
             Some(_) if !self.is_conclusive => Coverage::Unmeasured,

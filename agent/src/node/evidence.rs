@@ -108,9 +108,11 @@ fn lifetimes(
         found.retain(|(id, _)| has_reached(*id));
     }
     let lifetime = |(id, span): (ProcessId, Duration)| Lifetime {
-        owner: node
-            .owners
-            .key(node.processes.get(id).map(|it| node.payer(device, it.origin))),
+        owner: node.owners.key(
+            node.processes
+                .get(id)
+                .map(|it| node.payer(device, it.origin)),
+        ),
         witness: can_testify.then_some(id),
         span,
     };

@@ -343,11 +343,17 @@ impl Node {
         if resolved || settled.changed {
             self.apply_allocations(now);
         }
-        self.rebinds.review(&self.directory, &self.devices.inventory, now);
+        self.rebinds
+            .review(&self.directory, &self.devices.inventory, now);
         self.label_jobs_in_pods();
         self.count_vms(now);
-        self.occupancies
-            .check_presence(&self.devices, &self.processes, &self.owners, &self.holders, now);
+        self.occupancies.check_presence(
+            &self.devices,
+            &self.processes,
+            &self.owners,
+            &self.holders,
+            now,
+        );
         let is_due = now.since(self.swept) >= SWEEP;
         if is_due {
             self.sweep(now);

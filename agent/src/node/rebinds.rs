@@ -25,9 +25,14 @@ impl Rebinds {
     pub fn review(&mut self, directory: &Directory, inventory: &[Arc<Device>], now: Moment) {
         let mut began = BTreeMap::new();
         let claims = directory.details.claims.iter();
-        let unstarted = claims.filter(|(name, _)| directory.pod(&name.pod).is_some_and(|pod| !pod.has_started));
+        let unstarted =
+            claims.filter(|(name, _)| directory.pod(&name.pod).is_some_and(|pod| !pod.has_started));
         for (name, devices) in unstarted {
-            for claimed in devices.iter().flatten().filter(|it| &*it.driver == DRA_DRIVER) {
+            for claimed in devices
+                .iter()
+                .flatten()
+                .filter(|it| &*it.driver == DRA_DRIVER)
+            {
                 let key = (name.clone(), claimed.device.clone());
                 let gpu = dra_device(claimed, &directory.slices, inventory);
                 match (self.began.get(&key), gpu) {

@@ -29,7 +29,11 @@ impl Sharers {
         holders: &[Holder],
     ) -> Sharers {
         let listed = activity.contexts.as_deref().unwrap_or_default();
-        let origin = |pid| processes.at(pid, at).map(|(_, it)| payer(it.origin, holders, owners));
+        let origin = |pid| {
+            processes
+                .at(pid, at)
+                .map(|(_, it)| payer(it.origin, holders, owners))
+        };
         let contexts: Vec<_> = listed
             .iter()
             .map(|context| (context.pid, origin(context.pid)))
@@ -94,7 +98,8 @@ impl Sharers {
             all.dedup();
         }
         let mut gone_servers = earlier.mps_servers.clone();
-        gone_servers.retain(|pid| earlier.has_served && !self.contexts.iter().any(|it| it.0 == *pid));
+        gone_servers
+            .retain(|pid| earlier.has_served && !self.contexts.iter().any(|it| it.0 == *pid));
         add(&mut self.contexts, &earlier.contexts);
         add(&mut self.mps_clients, &earlier.mps_clients);
         // An earlier server that is still there, and is a server no longer, pays for itself.

@@ -245,7 +245,11 @@ mod tests {
             ("A100=2;A100 80GB=3", "NVIDIA A100-PCIE-40GB", "2.00"),
             ("NVIDIA A100=1;A100 80GB=2", "NVIDIA A100-SXM4-80GB", "2.00"),
             ("NVIDIA T4=1;9", "Tesla T4", "1.00"),
-            ("GeForce RTX=1;RTX 4090=2", "NVIDIA GeForce RTX 4090", "2.00"),
+            (
+                "GeForce RTX=1;RTX 4090=2",
+                "NVIDIA GeForce RTX 4090",
+                "2.00",
+            ),
             ("H100=1;H100 SXM=2;H100 80GB=3", sxm, "2.00"),
             ("H100=1;h100-sxm5-80gb=2", sxm, "2.00"),
             ("H100=1;H100 SXM=2", "NVIDIA H100 PCIe", "1.00"),

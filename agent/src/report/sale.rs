@@ -30,7 +30,11 @@ pub fn sell(mut claims: Vec<Claim>, mut post: impl FnMut(&Usage, Sale)) {
             let sold = among_records(group, sold, Totals::claim);
             let idle = among_records(group, totals.idle(), Totals::idle);
             for ((usage, sold), idle) in group.iter().zip(sold).zip(idle) {
-                let idle_memory = if totals.held > 0 { 0 } else { usage.idle_memory };
+                let idle_memory = if totals.held > 0 {
+                    0
+                } else {
+                    usage.idle_memory
+                };
                 let sale = Sale {
                     sold,
                     idle,
@@ -79,7 +83,8 @@ fn fit(groups: &[&[&Usage]], mut claims: Vec<u64>, limit: u64) -> Vec<u64> {
     }
     let mut left = limit;
     for is_reservation in [false, true] {
-        let has_turn = |it: &usize| groups[*it].iter().any(|it| it.is_reservation) == is_reservation;
+        let has_turn =
+            |it: &usize| groups[*it].iter().any(|it| it.is_reservation) == is_reservation;
         let turn: Vec<_> = (0..groups.len()).filter(has_turn).collect();
         let wanted: Vec<_> = turn.iter().map(|&group| claims[group]).collect();
         let given = sum(wanted.iter().copied()).min(left);

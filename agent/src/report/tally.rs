@@ -276,7 +276,12 @@ mod tests {
         });
         tally.max_cells = 2;
         let outcomes = ["a", "b", "a", "c"].map(|pod| {
-            let labels = |name: &str| [(OWNER_KIND, "pod"), (POD_NAME, pod)].into_iter().find(|it| it.0 == name).map(|it| it.1);
+            let labels = |name: &str| {
+                [(OWNER_KIND, "pod"), (POD_NAME, pod)]
+                    .into_iter()
+                    .find(|it| it.0 == name)
+                    .map(|it| it.1)
+            };
             let entry = Entry {
                 id: Id::Unrepeated,
                 subject: Arc::new(Subject::new(&tally.query, &labels)),

@@ -50,7 +50,9 @@ impl Pruner {
                 (SELECT sequence FROM records WHERE end_time >= ? ORDER BY sequence LIMIT 1), 1 << 62)";
             let (removed, undelivered) = remove(connection, ids, old, oldest.0)?;
             if removed > 0 {
-                info!("removed {removed} records that ended before {oldest}, which is past --retention");
+                info!(
+                    "removed {removed} records that ended before {oldest}, which is past --retention"
+                );
             }
             dropped += if settings.delivers { undelivered } else { 0 };
         }
@@ -75,7 +77,9 @@ impl Pruner {
             if removed == 0 {
                 break;
             }
-            warn!("removed {removed} of the oldest records, because the ledger is past --state-limit");
+            warn!(
+                "removed {removed} of the oldest records, because the ledger is past --state-limit"
+            );
             dropped += removed;
         }
         Ok(dropped)

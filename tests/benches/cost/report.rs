@@ -209,7 +209,9 @@ fn best_of(count: usize, source: &Path) -> Run {
         Run {
             seconds,
             peak_mib: errors.trim().parse::<f64>().expect("time prints KiB") / 1024.0,
-            held: bill["total"]["held_seconds"].as_f64().expect("it has a total"),
+            held: bill["total"]["held_seconds"]
+                .as_f64()
+                .expect("it has a total"),
             billed: bill["rows"]
                 .as_array()
                 .into_iter()

@@ -35,19 +35,37 @@ fn a_tenant_that_fills_the_table_still_pays_and_so_does_everyone_else() {
     agent.until("the refusals are counted", |books| {
         books.agent.number("gpuledger.caps.exceeded") >= refused
     });
-    let [late, other] = [("flood", "late"), ("ml", "other")].map(|(namespace, name)| node.pod(namespace, name).start());
+    let [late, other] = [("flood", "late"), ("ml", "other")]
+        .map(|(namespace, name)| node.pod(namespace, name).start());
     let user = node.spawn("user", "/user.slice/user-2001.slice/session-1.scope");
-    for (gpu, process) in [late.spawn("main"), other.spawn("main"), user].iter().enumerate() {
+    for (gpu, process) in [late.spawn("main"), other.spawn("main"), user]
+        .iter()
+        .enumerate()
+    {
         process.compute(Context::on(gpu).ticks(40));
     }
     wait_until("they have run", || node.sim.ticks("user") >= 40);
     agent.after(1);
     let books = agent.stop();
-    let folded = [("k8s.namespace.name", "flood"), ("k8s.pod.name", ""), ("hw.id", &node.uuid(0))];
+    let folded = [
+        ("k8s.namespace.name", "flood"),
+        ("k8s.pod.name", ""),
+        ("hw.id", &node.uuid(0)),
+    ];
     let is_folded = |row: &&Row| folded.iter().all(|(key, value)| row.text(key) == *value);
-    assert_billed(&node, books.accounts.iter().find(is_folded).unwrap(), "late", 0);
+    assert_billed(
+        &node,
+        books.accounts.iter().find(is_folded).unwrap(),
+        "late",
+        0,
+    );
     assert_billed(&node, books.pod("other").unwrap(), "other", 1);
-    assert_billed(&node, books.account(&[("user.id", "2001")]).unwrap(), "user", 2);
+    assert_billed(
+        &node,
+        books.account(&[("user.id", "2001")]).unwrap(),
+        "user",
+        2,
+    );
     assert!(books.accounts.len() <= 12_288 + 8 + 2);
     assert_eq!(agent.logged("12288 open accounts").len(), 1);
 }

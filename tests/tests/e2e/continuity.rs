@@ -233,18 +233,31 @@ fn a_stall_is_billed_once_and_not_to_a_pod_that_ended_in_it() {
     settle(&agent);
     // A frozen cgroup or a paused VM stops the worker too.
     let pids = [agent.workers(), vec![agent.pid()]].concat();
-    let signal = |signal| pids.iter().for_each(|it| kill_process(Pid::from_raw(*it as i32).unwrap(), signal).unwrap());
+    let signal = |signal| {
+        pids.iter()
+            .for_each(|it| kill_process(Pid::from_raw(*it as i32).unwrap(), signal).unwrap())
+    };
     signal(Signal::STOP);
     let before = began.elapsed().as_secs_f64();
     brief.delete();
-    wait_until("the stall is long", || node.sim.truth().busy("train") > 0.4 * (before + 5.0));
+    wait_until("the stall is long", || {
+        node.sim.truth().busy("train") > 0.4 * (before + 5.0)
+    });
     signal(Signal::CONT);
     load.submit(Context::on(0));
     settle(&agent);
     let books = agent.stop();
     let row = books.pod("train").unwrap();
     assert_billed(&node, row, "train", 0);
-    assert_near(row.number(HELD), began.elapsed().as_secs_f64(), 1.0, "the held time");
+    assert_near(
+        row.number(HELD),
+        began.elapsed().as_secs_f64(),
+        1.0,
+        "the held time",
+    );
     assert!(row.number(UNMEASURED) < 0.3, "{row:?}");
-    assert!(books.pod("brief").unwrap().number(HELD) <= before, "{books:?}");
+    assert!(
+        books.pod("brief").unwrap().number(HELD) <= before,
+        "{books:?}"
+    );
 }

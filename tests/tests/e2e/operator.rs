@@ -85,7 +85,9 @@ fn the_label_that_the_operator_leaves_behind_is_no_pause() {
     let node = Node::new(&gpus(1));
     label(&node, "nvsm", "paused-for-mig-change");
     let agent = node.run(&["--kube-api"]);
-    wait_until("it watches the node", || node.api.requests().join(" ").contains("/nodes"));
+    wait_until("it watches the node", || {
+        node.api.requests().join(" ").contains("/nodes")
+    });
     let books = agent.after(4);
     assert!(books.is_up("nvml") && books.agent.number("gpuledger.pause.age") == 0.0);
 }
@@ -96,16 +98,26 @@ fn a_pause_of_over_half_an_hour_warns_and_fails_doctor() {
         let node = Node::new(&gpus(1));
         label(&node, "dcgm", "paused-for-mig-change");
         let fields = json!({"f:metadata": {"f:labels": {"f:nvidia.com/gpu.deploy.dcgm": {}}}});
-        let writers = json!([{"time": Record::rfc3339(now() - minutes * 60_000), "fieldsV1": fields}]);
-        node.api.edit(NODE_NAME, |it| it["metadata"]["managedFields"] = writers);
+        let writers =
+            json!([{"time": Record::rfc3339(now() - minutes * 60_000), "fieldsV1": fields}]);
+        node.api
+            .edit(NODE_NAME, |it| it["metadata"]["managedFields"] = writers);
         let agent = Agent::spawn(node.run_command(&["--kube-api"]));
         until_released(&agent);
         let age = agent.after(2).agent.number("gpuledger.pause.age");
         assert_near(age / 60.0, minutes as f64, 0.9, "the pause's age");
-        assert_eq!(agent.logged("over 30 minutes").len(), usize::from(is_overdue));
+        assert_eq!(
+            agent.logged("over 30 minutes").len(),
+            usize::from(is_overdue)
+        );
         let doctor = Outcome::of(node.command(&["doctor", "--kube-api", "--pod-labels="]));
         let verdict = if is_overdue { "FAIL" } else { "warn" };
-        assert!(doctor.stdout.contains(&format!("{verdict}  operator's pause")), "{doctor:?}");
+        assert!(
+            doctor
+                .stdout
+                .contains(&format!("{verdict}  operator's pause")),
+            "{doctor:?}"
+        );
         assert_eq!(doctor.code, Some(is_overdue.into()), "{doctor:?}");
     }
 }

@@ -17,7 +17,12 @@ impl Books {
     }
 
     /// The same for an owner who gives up the account in which it waited for its names.
-    pub fn has_room_to_rename(&self, from: AccountKey, to: AccountKey, owner: Option<&Owner>) -> bool {
+    pub fn has_room_to_rename(
+        &self,
+        from: AccountKey,
+        to: AccountKey,
+        owner: Option<&Owner>,
+    ) -> bool {
         let others = self.open_accounts() - usize::from(self.accounts.contains_key(&from));
         self.has_room_among(others, to, owner)
     }

@@ -60,7 +60,9 @@ fn retention(text: &str) -> Result<Duration, String> {
     let read = duration_between(Duration::from_secs(1), HOUR * 24 * 36_525);
     let mut units = text.split(|c: char| !c.is_alphabetic());
     if units.any(|unit| unit.eq_ignore_ascii_case("m")) {
-        return Err("m is ambiguous, as it can mean months or minutes: write 12months or 12min".into());
+        return Err(
+            "m is ambiguous, as it can mean months or minutes: write 12months or 12min".into(),
+        );
     }
     read(text)
 }

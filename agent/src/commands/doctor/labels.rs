@@ -43,7 +43,10 @@ pub async fn check_labels(report: &mut Report, sources: &SourceArgs) -> Result<(
             mend: "spell --namespace-labels as `kubectl get namespaces --show-labels` does, and let the role list and watch namespaces.",
         };
         let keys = &sources.namespace_labels;
-        report.add(check, namespaces.and_then(|it| count(keys, &it, &found, "namespaces")))?;
+        report.add(
+            check,
+            namespaces.and_then(|it| count(keys, &it, &found, "namespaces")),
+        )?;
     }
     Ok(())
 }
@@ -75,7 +78,12 @@ async fn read_labels(sources: &SourceArgs, of_namespaces: bool) -> Result<Vec<La
     Ok(found.into_values().collect())
 }
 
-fn count(keys: &[String], objects: &[Labels], found: &BTreeSet<Text>, noun: &str) -> Result<String> {
+fn count(
+    keys: &[String],
+    objects: &[Labels],
+    found: &BTreeSet<Text>,
+    noun: &str,
+) -> Result<String> {
     let (total, mut counts, mut absent) = (objects.len(), Vec::new(), Vec::new());
     for key in keys {
         match objects.iter().filter(|it| it.contains_key(&**key)).count() {

@@ -16,5 +16,8 @@ pub fn check_pause(report: &mut Report, name: &'static str, pause: Option<Pause>
         mend: "wait for GPU Operator's work to end. If it is stuck, set that label to true.",
     };
     let (minutes, cause) = (pause.age.as_secs() / 60, pause.cause);
-    report.add(check, Err(anyhow!("has lasted {minutes} minutes or more: {cause}")))
+    report.add(
+        check,
+        Err(anyhow!("has lasted {minutes} minutes or more: {cause}")),
+    )
 }

@@ -20,7 +20,8 @@ impl Ledger {
             self.books.refuse(key, account, is_named);
         }
         let owner = self.node.labels(account.owner).cloned();
-        self.books.open(account, &device, owner, self.calendar.time());
+        self.books
+            .open(account, &device, owner, self.calendar.time());
         self.books.post(attribute::opening(key, device.share > 0.0));
     }
 
@@ -33,7 +34,8 @@ impl Ledger {
         let info = node::info_of(&self.node, to, self.time.now);
         if let Some(device) = self.node.device(to.device) {
             let time = self.calendar.time();
-            self.books.rename([from, to], device, owner, info.as_ref(), time);
+            self.books
+                .rename([from, to], device, owner, info.as_ref(), time);
         }
     }
 }

@@ -7,7 +7,8 @@ use crate::attribute;
 use crate::books::{Books, Calendar, GpuRecords};
 use crate::model::{
     CONTAINER_NAME, DEVICE_ID, Date, DeviceKey, Label, Mark, Marked, Millijoules, Moment,
-    NAMESPACE, Owner, OwnerKey, POD_NAME, POD_UID, Quantity, Record, SLURM_JOB, Text, Time, divide, label,
+    NAMESPACE, Owner, OwnerKey, POD_NAME, POD_UID, Quantity, Record, SLURM_JOB, Text, Time, divide,
+    label,
 };
 use crate::node::Node;
 

@@ -162,7 +162,9 @@ pub fn physical_gpu<'a>(
     inventory: &'a [Arc<Device>],
 ) -> Option<&'a Device> {
     let key = (&claimed.driver, &claimed.pool, &claimed.device);
-    let slice = slices.iter().find(|it| (&it.driver, &it.pool, &it.name) == key);
+    let slice = slices
+        .iter()
+        .find(|it| (&it.driver, &it.pool, &it.name) == key);
     let is_it = |gpu: &Device| match (read_name(&claimed.device), slice) {
         (Some(Target::Placed { gpu: minor, .. }), _) => gpu.minor == Some(minor),
         (_, Some(slice)) => {

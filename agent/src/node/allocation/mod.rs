@@ -29,10 +29,10 @@ mod volcano;
 pub use dra::DRIVER as DRA_DRIVER;
 pub use resolution::{Allocation, Fault, PodResolution, PodView, Resolution, Use};
 
+pub use dra::physical_gpu as dra_device;
 pub use listing::{
     Answer, Claim, ListedContainer, ListedPod, Listing, Resources, Tally, readvertise,
 };
-pub use dra::physical_gpu as dra_device;
 pub use node::{Claims, Node};
 pub use slurm::GPU as SLURM_GPU;
 

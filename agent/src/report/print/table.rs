@@ -85,7 +85,9 @@ impl Figures {
         let of = if bill.is_of_waste { "IDLE " } else { "" };
         let differs = |row: &Row| row.sums.billed != row.sums.held;
         Figures {
-            shows_billed: bill.query.basis == Basis::Max && bill.prices.exist() && bill.rows.iter().any(differs),
+            shows_billed: bill.query.basis == Basis::Max
+                && bill.prices.exist()
+                && bill.rows.iter().any(differs),
             decimals: if is_small { 4 } else { 2 },
             cost: format!("{of}COST {}", bill.prices.currency.code()),
         }

@@ -129,9 +129,7 @@ impl<'q> Fields<'q> {
             (Some(sequence), Some(_)) => Id::Sequence(sequence),
             (Some(_), None) => return Err(format!("{LEDGER_ID} is missing")),
             _ if matches!(get(Field::Open), Some(Scalar::Flag(true))) => Id::Open,
-            _ => {
-                uid(text(get(Field::Uid)).ok_or_else(|| wrong(Field::Uid))?)
-            }
+            _ => uid(text(get(Field::Uid)).ok_or_else(|| wrong(Field::Uid))?),
         };
         Ok(Some(Entry {
             id,

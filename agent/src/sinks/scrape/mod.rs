@@ -208,10 +208,21 @@ impl State {
         self.published.get().elapsed() > self.interval * 2 + Duration::from_secs(60)
     }
 
-    async fn answer_privately(&self, uri: &Uri, ends: Ends, progress: Arc<Notify>) -> Response<Body> {
+    async fn answer_privately(
+        &self,
+        uri: &Uri,
+        ends: Ends,
+        progress: Arc<Notify>,
+    ) -> Response<Body> {
         let view = match self.records.access.admit(ends).await {
             Ok(view) => view,
-            Err(why) => return response(StatusCode::FORBIDDEN, "text/plain", format!("{why}\n").into()),
+            Err(why) => {
+                return response(
+                    StatusCode::FORBIDDEN,
+                    "text/plain",
+                    format!("{why}\n").into(),
+                );
+            }
         };
         let mut reply = match (uri.path(), uri.query().unwrap_or_default()) {
             (PROCESSES, _) => self.list(view).await,

@@ -60,7 +60,10 @@ impl Listings {
 /// Owners and their figures are on `/metrics` for anyone. Which programs others run is not.
 fn seen_by(listing: &Listing, view: View) -> Listing {
     let mut listing = listing.clone();
-    let others = listing.owners.iter_mut().filter(|it| !view.shows(&it.labels));
+    let others = listing
+        .owners
+        .iter_mut()
+        .filter(|it| !view.shows(&it.labels));
     for line in others.flat_map(|owner| &mut owner.lines) {
         line.pid = None;
         line.name = None;

@@ -51,7 +51,13 @@ pub fn batch(path: &str) -> Option<String> {
 pub fn nomad_task(path: &str) -> Option<String> {
     let groups = path.split('/').filter(|group| !matches!(*group, "" | ".."));
     let task = match Vec::from_iter(groups)[..] {
-        ["nomad", "share" | "shared" | "reserve" | "reserved", task, ..] | ["nomad", task, ..] => task,
+        [
+            "nomad",
+            "share" | "shared" | "reserve" | "reserved",
+            task,
+            ..,
+        ]
+        | ["nomad", task, ..] => task,
         _ => return None,
     };
     let task = task.trim_end_matches(".scope");

@@ -181,7 +181,10 @@ proptest::proptest! {
 
 #[test]
 fn a_process_of_a_login_user_is_that_users_outside_containers_and_jobs() {
-    let (session, docker) = ("/user.slice/user-2003.slice/session-1.scope", "c".repeat(64));
+    let (session, docker) = (
+        "/user.slice/user-2003.slice/session-1.scope",
+        "c".repeat(64),
+    );
     let hub = "/system.slice/jupyter-ada-singleuser.service";
     for (path, runs_as, user) in [
         (hub, 2000, Some(2000)),
@@ -194,7 +197,11 @@ fn a_process_of_a_login_user_is_that_users_outside_containers_and_jobs() {
         (session, 0, Some(2003)),
         (session, 100_005, Some(2003)),
         (&format!("/system.slice/docker-{docker}.scope"), 1000, None),
-        (&format!("/kubepods/pod{}/{docker}", "a".repeat(32)), 1000, None),
+        (
+            &format!("/kubepods/pod{}/{docker}", "a".repeat(32)),
+            1000,
+            None,
+        ),
         ("/slurm/uid_5120/job_6", 2004, Some(5120)),
     ] {
         let found = run_as(from_path(path), Uid(runs_as)).user;
@@ -209,8 +216,14 @@ fn a_schedulers_task_has_one_owner_under_both_versions_of_cgroups() {
     let nomad = format!("/nomad.slice/share.slice/{task}.scope");
     for (v1, v2) in [
         (format!("/system.slice/nomad.service /nomad/{task}"), &nomad),
-        (format!("/nomad/shared/{task} /system.slice/nomad.service"), &nomad),
-        (format!("{pod} /slurm/uid_7/job_51/step_0"), &format!("{pod}/slurmstepd.scope/job_51")),
+        (
+            format!("/nomad/shared/{task} /system.slice/nomad.service"),
+            &nomad,
+        ),
+        (
+            format!("{pod} /slurm/uid_7/job_51/step_0"),
+            &format!("{pod}/slurmstepd.scope/job_51"),
+        ),
     ] {
         assert_eq!(from_paths(v1.split(' ')), from_path(v2), "{v1}");
     }

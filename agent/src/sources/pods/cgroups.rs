@@ -50,7 +50,10 @@ impl PodCgroups {
         }
         let mut sight = Sight::default();
         search(&self.root, 0, &mut missing, &mut sight);
-        for uid in missing.difference(&sight.containers).filter(|_| sight.has_tree) {
+        for uid in missing
+            .difference(&sight.containers)
+            .filter(|_| sight.has_tree)
+        {
             news.push((uid.clone(), false));
             self.pods.insert(uid.clone(), Search::Failed(0));
         }
@@ -113,7 +116,10 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let uid = PodUid("a".repeat(32).into());
         let tree = root.path().join("fs/cgroup/memory/kubepods/burstable");
-        let (path, wanted) = (tree.join(format!("pod{uid}")), BTreeSet::from([uid.clone()]));
+        let (path, wanted) = (
+            tree.join(format!("pod{uid}")),
+            BTreeSet::from([uid.clone()]),
+        );
         let mut cgroups = PodCgroups::new(root.path());
         assert_eq!(cgroups.look_up(&wanted), []);
         std::fs::create_dir_all(&tree).unwrap();

@@ -53,12 +53,18 @@ pub async fn read(client: Client, node: &str) -> anyhow::Result<Option<Pause>> {
 fn pause(node: &Bare) -> Option<Pause> {
     let labels = node.metadata.labels.iter().flatten();
     let paused = labels.filter(|(key, value)| {
-        key.starts_with("nvidia.com/gpu.deploy.") && &***key != STICKY_LABEL && value.contains("paused-for-")
+        key.starts_with("nvidia.com/gpu.deploy.")
+            && &***key != STICKY_LABEL
+            && value.contains("paused-for-")
     });
     let now = SystemTime::now();
     let pauses = paused.map(|(key, value)| Pause {
         cause: format!("the node's label {key} is {value}"),
-        age: (node.metadata.label_set_by(key).and_then(|it| now.duration_since(it).ok())).unwrap_or_default(),
+        age: (node
+            .metadata
+            .label_set_by(key)
+            .and_then(|it| now.duration_since(it).ok()))
+        .unwrap_or_default(),
     });
     pauses.min_by_key(|pause| pause.age)
 }

@@ -156,10 +156,15 @@ mod tests {
             ("/dev/nvidia[0,2-3]", &[0, 2, 3]),
             ("/dev/nvidia[4]", &[4]),
             ("/dev/nvidia1[0-1]", &[10, 11]),
-            ("/dev/nvidia[8-10],/dev/nvidia0,/dev/nvidia[2,5]", &[8, 9, 10, 0, 2, 5]),
+            (
+                "/dev/nvidia[8-10],/dev/nvidia0,/dev/nvidia[2,5]",
+                &[8, 9, 10, 0, 2, 5],
+            ),
         ] {
             let shards = |minor| if minor == 2 || minor == 3 { 4 } else { 0 };
-            let gpus = minors.iter().map(|&it| (GpuName::Minor(Minor(it)), shards(it)));
+            let gpus = minors
+                .iter()
+                .map(|&it| (GpuName::Minor(Minor(it)), shards(it)));
             assert_eq!(table(files), gpus.collect::<Vec<_>>(), "{files}");
         }
         assert_eq!(table("/dev/nvidia[0-x]"), [(GpuName::Unknown, 0)]);

@@ -32,7 +32,10 @@ fn the_rules_and_the_dashboard_follow_the_chosen_labels() {
     for (settings, labels) in [
         (
             "kubeApi.podLabels={example.com/cost-center}",
-            &["k8s_pod_label_example_com_cost_center", "k8s_namespace_label_team"][..],
+            &[
+                "k8s_pod_label_example_com_cost_center",
+                "k8s_namespace_label_team",
+            ][..],
         ),
         (
             "kubeApi.podLabels={project,team},kubeApi.namespaceLabels=null",

@@ -11,7 +11,9 @@ use crate::report::clickhouse::{ClickHouse, PASSWORD, USER};
 #[test]
 fn the_exporters_own_table_keeps_every_record_and_gives_the_ledgers_bill() {
     let Some(site) = Site::new() else { return };
-    let Some(server) = ClickHouse::start() else { return };
+    let Some(server) = ClickHouse::start() else {
+        return;
+    };
 
     let (config, mut command) = (deploy("collector-clickhouse.yaml"), site.collector());
     let endpoint = format!("http://{}?compress=none", server.address);
@@ -44,7 +46,9 @@ fn the_exporters_own_table_keeps_every_record_and_gives_the_ledgers_bill() {
     site.stop(&agent);
 
     let flags = "--by pod --price 3600";
-    let bill = server.run(&site.desk, &format!("{flags} -o json --strict")).json();
+    let bill = server
+        .run(&site.desk, &format!("{flags} -o json --strict"))
+        .json();
     assert_eq!(bill, site.desk.bill(&format!("{STATE} {flags}")));
     let busy = bill["total"]["busy_seconds"].as_f64().unwrap();
     assert_near(busy, node.sim.truth().busy("train"), 0.05, "busy time");

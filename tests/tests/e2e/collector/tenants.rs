@@ -33,7 +33,9 @@ fn each_tenant_pays_its_true_cost_from_the_collectors_files_and_from_the_ledger(
     // Each load has a process, a GPU and a number of ticks.
     let mut loads = Vec::new();
 
-    let sidecar = pod("sidecar").holds(GPU, [node.uuid(0)]).container("second");
+    let sidecar = pod("sidecar")
+        .holds(GPU, [node.uuid(0)])
+        .container("second");
     loads.push((sidecar.start().spawn("second"), Context::on(0).ticks(300)));
 
     let quarters = slices(1, 4);
@@ -41,21 +43,32 @@ fn each_tenant_pays_its_true_cost_from_the_collectors_files_and_from_the_ledger(
     loads.push((quarters[0].spawn("main"), Context::on(1).ticks(300)));
 
     pod("host").holds(GPU, [node.uuid(2)]).start();
-    loads.push((pod("guest").start().spawn("main"), Context::on(2).ticks(200)));
+    loads.push((
+        pod("guest").start().spawn("main"),
+        Context::on(2).ticks(200),
+    ));
 
     let burst = pod("burst").holds(GPU, &slices(3, 4)[..1]).start();
     loads.push((burst.spawn("main"), Context::on(3).ticks(240)));
-    pod("finished").holds(GPU, &replicas(&node.uuid(3), 4)[1..]).start().finish();
+    pod("finished")
+        .holds(GPU, &replicas(&node.uuid(3), 4)[1..])
+        .start()
+        .finish();
 
     let memory = node.sim.gpus()[4].memory_mib * 3 / 4;
-    node.spawn("parked", &session(2002)).compute(Context::on(4).memory_mib(memory));
+    node.spawn("parked", &session(2002))
+        .compute(Context::on(4).memory_mib(memory));
 
     let tenth = pod("tenth").holds(GPU, &slices(5, 10)[..1]).start();
     let like_job = tenth.container_cgroup("main") + "/system.slice/slurmstepd.scope/job_3/step_0";
     loads.push((node.spawn("tenth", &like_job), Context::on(5).ticks(300)));
 
     // The GPUs 5 and 6 have the minors 15 and 16.
-    save(&node, "devices", "Gres Name=gpu Type=h100 Count=2 Index=0 ID=7696487 File=/dev/nvidia[15-16] (null)\n");
+    save(
+        &node,
+        "devices",
+        "Gres Name=gpu Type=h100 Count=2 Index=0 ID=7696487 File=/dev/nvidia[15-16] (null)\n",
+    );
     start_job(&node, 1, "job_1", "GPUS=1");
     loads.push((node.spawn("ssh", &session(1001)), Context::on(6).ticks(300)));
 
@@ -112,7 +125,14 @@ fn each_tenant_pays_its_true_cost_from_the_collectors_files_and_from_the_ledger(
     // At this price a second costs 10.
     let bill = site.bill(&format!("--from {from} --to {to} --price 36000"));
     let rows = bill["rows"].as_array().unwrap().iter();
-    let paid: BTreeMap<_, _> = rows.map(|row| (row["keys"]["group"].as_str().unwrap(), cents(row) as f64 / 1e3)).collect();
+    let paid: BTreeMap<_, _> = rows
+        .map(|row| {
+            (
+                row["keys"]["group"].as_str().unwrap(),
+                cents(row) as f64 / 1e3,
+            )
+        })
+        .collect();
     assert!(paid.keys().eq(wanted.keys()), "{paid:?}");
     for (payer, seconds) in wanted {
         assert_near(paid[payer], seconds, TICK.max(seconds / 100.0), payer);

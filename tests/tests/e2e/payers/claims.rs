@@ -218,7 +218,10 @@ fn claim_holds_the_larger_of_its_shares_and_its_memory_and_a_gpu_is_held_once() 
     let books = settle(&agent);
     assert_holds(&books, "small", 0.25);
     assert_holds(&books, "large", 0.75);
-    assert_eq!(books.pod("small").unwrap().number(LIMIT), mebibytes(4 << 10));
+    assert_eq!(
+        books.pod("small").unwrap().number(LIMIT),
+        mebibytes(4 << 10)
+    );
 
     start("third", "1", "4Gi");
     until_pod(&agent, "third", |row| row.get(SHARE) > Some(0.0));
@@ -249,7 +252,8 @@ fn the_driver_is_let_go_while_a_claim_needs_its_gpu_rebound_or_divided() {
         let agent = node.run(&["--kube-api"]);
         put_claim(&node, "v1", "vm", DRIVER, &[(device, json!({}))]);
         let uuid = node.uuid(0);
-        node.api.put_slice(DRIVER, &[("gpu-vfio-0", &[("uuid", &uuid)])]);
+        node.api
+            .put_slice(DRIVER, &[("gpu-vfio-0", &[("uuid", &uuid)])]);
         let pod = node.pod("ml", "vm").admit();
         pod.edit(|pod| {
             pod["spec"]["resourceClaims"] = json!([{"name": "c", "resourceClaimName": "vm"}]);

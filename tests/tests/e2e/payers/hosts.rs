@@ -144,7 +144,10 @@ fn a_login_users_process_is_theirs_in_any_unit_or_session() {
         (login(2006), 100_000, "2006"),
         ("/system.slice/ollama.service".to_owned(), 999, ""),
     ];
-    for node in [Some(Node::new(&gpus(1))), Node::real(&gpus(1))].into_iter().flatten() {
+    for node in [Some(Node::new(&gpus(1))), Node::real(&gpus(1))]
+        .into_iter()
+        .flatten()
+    {
         node.remove_kubernetes();
         // Another user must be able to reach the device node.
         fs::set_permissions(node.path(""), PermissionsExt::from_mode(0o755)).unwrap();
@@ -153,8 +156,14 @@ fn a_login_users_process_is_theirs_in_any_unit_or_session() {
             let load = Context::on(0).memory_mib(1 << n);
             node.spawn("python", cgroup).run_as(*user).compute(load);
             let is_it = |row: &&Row| row.get(MEMORY) == Some(mebibytes(1 << n));
-            let books = agent.until("it is shown", |books| books.accounts.iter().any(|it| is_it(&it)));
-            assert_eq!(books.accounts.iter().find(is_it).unwrap().text("user.id"), *payer, "{cgroup}");
+            let books = agent.until("it is shown", |books| {
+                books.accounts.iter().any(|it| is_it(&it))
+            });
+            assert_eq!(
+                books.accounts.iter().find(is_it).unwrap().text("user.id"),
+                *payer,
+                "{cgroup}"
+            );
         }
     }
 }

@@ -220,7 +220,11 @@ fn work_over_ssh_is_the_jobs_only_on_its_gpu_and_by_its_user() {
     start_job(&node, 1, "job_1", "GPUS=0");
     let agent = node.run(&[]);
     until_job(&agent, &[(JOB, "1")], |_| true);
-    for (name, user, gpu) in [("own", 1001, 0), ("stranger", 1002, 0), ("elsewhere", 1001, 1)] {
+    for (name, user, gpu) in [
+        ("own", 1001, 0),
+        ("stranger", 1002, 0),
+        ("elsewhere", 1001, 1),
+    ] {
         let session = format!("/user.slice/user-{user}.slice/session-9.scope");
         node.spawn(name, &session).compute_ticks(gpu, 10);
     }

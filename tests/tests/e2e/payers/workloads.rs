@@ -51,7 +51,10 @@ fn workload_is_looked_for_beside_and_above_a_pod_or_a_service() {
     start_under(&node, "submitted", &ids[3], &[driver]);
     let chain = [("apps/v1", "Deployment", "flink"), service];
     start_under(&node, "flink", &ids[4], &chain);
-    let chain = [("apps/v1", "Deployment", "d"), ("serving.knative.dev/v1", "Service", "chat")];
+    let chain = [
+        ("apps/v1", "Deployment", "d"),
+        ("serving.knative.dev/v1", "Service", "chat"),
+    ];
     start_under(&node, "knative", &ids[5], &chain);
 
     let books = settle(&node.run(&["--kube-api"]));

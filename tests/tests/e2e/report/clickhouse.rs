@@ -34,9 +34,7 @@ impl ClickHouse {
         let folder = TempDir::new().unwrap();
         let mut command = Command::new(python);
         command.args(["-c", include_str!("clickhouse.py")]);
-        command
-            .arg(folder.path())
-            .args([USER, PASSWORD]);
+        command.arg(folder.path()).args([USER, PASSWORD]);
         let mut child = command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -61,11 +59,7 @@ impl ClickHouse {
             "X-ClickHouse-User: {USER}\r\nX-ClickHouse-Key: {PASSWORD}\r\nContent-Length: {}",
             query.len()
         );
-        write!(
-            stream,
-            "POST / HTTP/1.0\r\n{headers}\r\n\r\n{query}"
-        )
-        .unwrap();
+        write!(stream, "POST / HTTP/1.0\r\n{headers}\r\n\r\n{query}").unwrap();
         let reply = std::io::read_to_string(stream).unwrap();
         assert!(reply.starts_with("HTTP/1.0 200"), "{reply}");
         reply
@@ -199,7 +193,10 @@ fn it_warns_of_what_a_file_would() {
 #[test]
 fn an_error_under_the_status_200_is_no_short_bill() {
     let error = "Code: 241. DB::Exception: Memory limit (total) exceeded";
-    for (header, body) in [("X-ClickHouse-Exception-Code: 241\r\n", error.to_owned()), ("", format!("1\n{error}"))] {
+    for (header, body) in [
+        ("X-ClickHouse-Exception-Code: 241\r\n", error.to_owned()),
+        ("", format!("1\n{error}")),
+    ] {
         let server = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = server.local_addr().unwrap();
         std::thread::spawn(move || {
@@ -207,7 +204,11 @@ fn an_error_under_the_status_200_is_no_short_bill() {
             let mut request = BufReader::new(&stream).lines().map_while(Result::ok);
             request.find(String::is_empty);
             let length = body.len();
-            write!(&stream, "HTTP/1.1 200 OK\r\n{header}Content-Length: {length}\r\n\r\n{body}").unwrap();
+            write!(
+                &stream,
+                "HTTP/1.1 200 OK\r\n{header}Content-Length: {length}\r\n\r\n{body}"
+            )
+            .unwrap();
             request.count();
         });
         let outcome = Desk::new().run(&format!("--clickhouse http://{address}"));

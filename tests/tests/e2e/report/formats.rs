@@ -155,12 +155,24 @@ fn focus_has_a_charge_for_each_price_and_they_add_up_to_the_row() {
 #[test]
 fn focus_has_nulls_for_placeholders_and_a_prefix_on_our_own_tags() {
     let labelled = pod("ml", "a", 3600.0, 0.0).with(json!({"k8s.pod.label.team": "red"}));
-    let desk = Desk::with(&ledger(1, apart([labelled, owner("host").with(json!({BUSY: 60}))])));
-    let charges = rows(&desk.run("log --price 1 --by namespace,label:team -o focus").text());
-    let cells = charges.iter().map(|row| [&*row["SubAccountId"], &row["Tags"]]);
+    let desk = Desk::with(&ledger(
+        1,
+        apart([labelled, owner("host").with(json!({BUSY: 60}))]),
+    ));
+    let charges = rows(
+        &desk
+            .run("log --price 1 --by namespace,label:team -o focus")
+            .text(),
+    );
+    let cells = charges
+        .iter()
+        .map(|row| [&*row["SubAccountId"], &row["Tags"]]);
     assert_eq!(
         Vec::from_iter(cells),
-        [["ml/red", r#"{"gpuledger/namespace":"ml","team":"red"}"#], ["", ""]]
+        [
+            ["ml/red", r#"{"gpuledger/namespace":"ml","team":"red"}"#],
+            ["", ""]
+        ]
     );
 }
 

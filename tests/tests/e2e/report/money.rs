@@ -76,7 +76,8 @@ fn each_key_is_read_from_its_labels_and_a_missing_one_is_null() {
         [
             pod("ml", "web-1", 5.0, 0.0)
                 .with(json!({"k8s.deployment.name": "web", "k8s.pod.label.team": "red"})),
-            pod("dev", "bare", 4.0, 0.0).with(json!({"k8s.namespace.label.team": "blue", "k8s.pod.label.team": "red"})),
+            pod("dev", "bare", 4.0, 0.0)
+                .with(json!({"k8s.namespace.label.team": "blue", "k8s.pod.label.team": "red"})),
             owner("slurm").with(slurm),
             owner("systemd").with(json!({"systemd.unit": "a.service", HELD: 2})),
         ],
@@ -105,7 +106,11 @@ fn each_key_is_read_from_its_labels_and_a_missing_one_is_null() {
         ("job", json!([[null, 11.0], ["7", 3.0]])),
     ] {
         assert_eq!(
-            column(&desk.bill(&format!("log --by {key}")), &key.to_lowercase(), "held_seconds"),
+            column(
+                &desk.bill(&format!("log --by {key}")),
+                &key.to_lowercase(),
+                "held_seconds"
+            ),
             rows
         );
     }
@@ -125,7 +130,10 @@ fn each_key_is_read_from_its_labels_and_a_missing_one_is_null() {
     desk.run("log --by team").assert_refused(2, "label:team");
     for flags in ["--by label:Team", "--where label:Team=red"] {
         let warnings = desk.warned(&format!("log {flags}")).1;
-        assert!(warnings[0].starts_with("unknown-key: no record of the period has label:Team"), "{warnings:?}");
+        assert!(
+            warnings[0].starts_with("unknown-key: no record of the period has label:Team"),
+            "{warnings:?}"
+        );
     }
 }
 
@@ -137,7 +145,10 @@ fn a_filter_from_a_variable_is_shown() {
         command.env("GPULEDGER_WHERE", "namespace=ml");
         Outcome::of(command)
     };
-    assert_eq!(run("log -o json").json()["inputs"]["filters"], json!(["namespace=ml"]));
+    assert_eq!(
+        run("log -o json").json()["inputs"]["filters"],
+        json!(["namespace=ml"])
+    );
     assert!(run("log").text().contains("namespace=ml"));
 }
 
@@ -155,10 +166,26 @@ fn the_total_is_rounded_once_and_the_rows_add_up_to_it() {
     ));
     // The rows b and c each cost half a cent, and the first gets it.
     for (flags, rows, total) in [
-        ("--price 1", json!([["ml", "1.25"], ["b", "0.01"], ["c", "0.00"]]), "1.26"),
-        ("--price 1 --bill HELD", json!([["ml", "1.00"], ["b", "0.01"], ["c", "0.00"]]), "1.01"),
-        ("--price 1 --bill busy --price-kwh 0.305", json!([["ml", "1.06"], ["b", "0.00"], ["c", "0.00"]]), "1.06"),
-        ("--price 100 --currency jpy", json!([["ml", "125"], ["b", "1"], ["c", "0"]]), "126"),
+        (
+            "--price 1",
+            json!([["ml", "1.25"], ["b", "0.01"], ["c", "0.00"]]),
+            "1.26",
+        ),
+        (
+            "--price 1 --bill HELD",
+            json!([["ml", "1.00"], ["b", "0.01"], ["c", "0.00"]]),
+            "1.01",
+        ),
+        (
+            "--price 1 --bill busy --price-kwh 0.305",
+            json!([["ml", "1.06"], ["b", "0.00"], ["c", "0.00"]]),
+            "1.06",
+        ),
+        (
+            "--price 100 --currency jpy",
+            json!([["ml", "125"], ["b", "1"], ["c", "0"]]),
+            "126",
+        ),
     ] {
         let bill = desk.bill(&format!("log {flags}"));
         assert_eq!(
@@ -192,24 +219,41 @@ fn a_thousand_fractions_of_a_cent_are_not_lost() {
     for by in ["pod", "namespace"] {
         let bill = desk.bill(&format!("log --price 0.80 --by {by}"));
         assert_eq!(bill["total"]["cost"], "4.44");
-        assert_eq!(bill["rows"].as_array().unwrap().iter().map(cents).sum::<i128>(), 444);
+        assert_eq!(
+            bill["rows"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(cents)
+                .sum::<i128>(),
+            444
+        );
     }
 }
 
 #[test]
 fn a_price_that_does_nothing_is_a_warning() {
-    let desk = Desk::with(&ledger(1, apart([
-        pod("ml", "a", 3600.0, 0.0).with(json!({"hw.model": "NVIDIA H100 PCIe", ENERGY: 1})),
-        pod("dev", "b", 40.0, 0.0).with(json!({"hw.model": "NVIDIA L4"})),
-    ])));
+    let desk = Desk::with(&ledger(
+        1,
+        apart([
+            pod("ml", "a", 3600.0, 0.0).with(json!({"hw.model": "NVIDIA H100 PCIe", ENERGY: 1})),
+            pod("dev", "b", 40.0, 0.0).with(json!({"hw.model": "NVIDIA L4"})),
+        ]),
+    ));
     assert_eq!(
-        desk.warned("log --price H100=6 --price H100-PCI=4 --price 1").1,
-        ["unused-price: the --price for H100-PCI matches no GPU; the period has NVIDIA H100 PCIe, NVIDIA L4"]
+        desk.warned("log --price H100=6 --price H100-PCI=4 --price 1")
+            .1,
+        [
+            "unused-price: the --price for H100-PCI matches no GPU; the period has NVIDIA H100 PCIe, NVIDIA L4"
+        ]
     );
     let filtered = desk.bill("log --price H100=6 --price L4=1 --price-kwh 1 --where namespace=ml");
     assert_eq!(filtered["total"]["cost"], "6.00");
     let warnings = desk.warned("log --price-kwh 1").1;
-    assert!(warnings[0].starts_with("unmeasured: energy is unknown for 1.1%"), "{warnings:?}");
+    assert!(
+        warnings[0].starts_with("unmeasured: energy is unknown for 1.1%"),
+        "{warnings:?}"
+    );
 }
 
 #[test]

@@ -72,14 +72,31 @@ fn each_case_has_its_bill_in_a_file_and_in_clickhouse() {
         let records = ledger(1, records);
         let desk = Desk::with(&records);
         let bill = desk.bill("log");
-        let is_near = |seconds: &Value, hours: f64| (seconds.as_f64().unwrap() - hours * HOUR).abs() < 1e-3;
-        assert!(is_near(&bill["total"]["idle_seconds"], idle), "{name}: {bill}");
-        assert_eq!(bill["rows"].as_array().unwrap().len(), hours.len(), "{name}");
+        let is_near =
+            |seconds: &Value, hours: f64| (seconds.as_f64().unwrap() - hours * HOUR).abs() < 1e-3;
+        assert!(
+            is_near(&bill["total"]["idle_seconds"], idle),
+            "{name}: {bill}"
+        );
+        assert_eq!(
+            bill["rows"].as_array().unwrap().len(),
+            hours.len(),
+            "{name}"
+        );
         for (group, hours) in hours {
             let alone = desk.bill(&format!("log --by node --where group={group}"));
-            assert!(is_near(&alone["total"]["billed_seconds"], *hours), "{name}, {group}: {bill}");
+            assert!(
+                is_near(&alone["total"]["billed_seconds"], *hours),
+                "{name}, {group}: {bill}"
+            );
             let row = json!([group, alone["total"]["billed_seconds"]]);
-            assert!(column(&bill, "group", "billed_seconds").as_array().unwrap().contains(&row), "{name}: {bill}");
+            assert!(
+                column(&bill, "group", "billed_seconds")
+                    .as_array()
+                    .unwrap()
+                    .contains(&row),
+                "{name}: {bill}"
+            );
         }
         if let Some(clickhouse) = &clickhouse {
             clickhouse.fill(&records);
@@ -90,20 +107,38 @@ fn each_case_has_its_bill_in_a_file_and_in_clickhouse() {
 
 #[test]
 fn a_pods_time_is_divided_among_its_containers_by_their_own_claims() {
-    let desk = Desk::with(&ledger(1, [
-        tenant("a", 1.0, 0.0).with(container("main")),
-        tenant("a", 0.0, 0.5).with(container("sidecar")),
-    ]));
-    for (basis, main, sidecar) in [("max", 2400.0, 1200.0), ("held", 3600.0, 0.0), ("busy", 0.0, 1800.0)] {
-        let billed = |name| desk.bill(&format!("log --bill {basis} --where container={name}"))["total"]["billed_seconds"].clone();
-        assert_eq!([billed("main"), billed("sidecar")], [main, sidecar], "{basis}");
+    let desk = Desk::with(&ledger(
+        1,
+        [
+            tenant("a", 1.0, 0.0).with(container("main")),
+            tenant("a", 0.0, 0.5).with(container("sidecar")),
+        ],
+    ));
+    for (basis, main, sidecar) in [
+        ("max", 2400.0, 1200.0),
+        ("held", 3600.0, 0.0),
+        ("busy", 0.0, 1800.0),
+    ] {
+        let billed = |name| {
+            desk.bill(&format!("log --bill {basis} --where container={name}"))["total"]["billed_seconds"].clone()
+        };
+        assert_eq!(
+            [billed("main"), billed("sidecar")],
+            [main, sidecar],
+            "{basis}"
+        );
     }
 }
 
 #[test]
 fn a_full_gpu_is_all_used_in_the_total() {
     let quarters = [("a", 1.0), ("b", 0.0), ("c", 0.0), ("d", 0.0)];
-    let table = Desk::with(&ledger(1, quarters.map(|(name, busy)| tenant(name, 0.25, busy)))).run("log").text();
+    let table = Desk::with(&ledger(
+        1,
+        quarters.map(|(name, busy)| tenant(name, 0.25, busy)),
+    ))
+    .run("log")
+    .text();
     let total = table.lines().find(|it| it.starts_with("Total"));
     assert!(total.unwrap().contains("100%"), "{table}");
 }

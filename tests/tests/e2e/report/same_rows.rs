@@ -145,7 +145,11 @@ fn sales<'a>(records: &[&'a Row]) -> Vec<(&'a Row, f64, f64)> {
                 let all: f64 = group.chunks(1).map(of).sum();
                 of(group) * of(&[record]) / all.max(1e-9)
             };
-            sales.extend(group.iter().map(|it| (*it, part(it, claim) * scale, part(it, idle))));
+            sales.extend(
+                group
+                    .iter()
+                    .map(|it| (*it, part(it, claim) * scale, part(it, idle))),
+            );
         }
     }
     sales

@@ -65,14 +65,17 @@ pub fn device(unallocated: f64) -> Row {
 
 /// Gives each record a GPU of its own, so that none takes time from another.
 pub fn apart(records: impl IntoIterator<Item = Row>) -> impl Iterator<Item = Row> {
-    let on_own_gpu = |(n, record): (u32, Row)| record.with(json!({"hw.id": format!("GPU-own-{n}")}));
+    let on_own_gpu =
+        |(n, record): (u32, Row)| record.with(json!({"hw.id": format!("GPU-own-{n}")}));
     (0..).zip(records).map(on_own_gpu)
 }
 
 /// Numbers them in the ledger of `node<n>`. Those that name no GPU are on `GPU-<n>`.
 pub fn ledger(n: u32, records: impl IntoIterator<Item = Row>) -> Vec<Row> {
     let number = |(sequence, record): (u64, Row)| {
-        let gpu = record["hw.id"].as_str().map_or(format!("GPU-{n}"), Into::into);
+        let gpu = record["hw.id"]
+            .as_str()
+            .map_or(format!("GPU-{n}"), Into::into);
         record.with(json!({
             "gpu.ledger.id": format!("00000000-0000-4000-8000-{n:012}"),
             "gpu.record.sequence": sequence,

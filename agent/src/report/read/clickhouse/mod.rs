@@ -82,7 +82,10 @@ impl Table<'_> {
             ("from", query.period().start.0.to_string()),
             ("to", query.period().end.0.to_string()),
             // A label's name has no quote: see `Key`.
-            ("labels", format!("['{}']", Subject::labels(query).join("','"))),
+            (
+                "labels",
+                format!("['{}']", Subject::labels(query).join("','")),
+            ),
         ];
         let mut text = format!("{}{select} FORMAT TSVRaw", include_str!("records.sql"));
         if self.server.table.is_none() {

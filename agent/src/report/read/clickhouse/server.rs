@@ -79,7 +79,9 @@ impl Server {
         query: String,
         values: &[(&str, String)],
     ) -> Result<Box<dyn Read + Send>> {
-        let values = values.iter().map(|(name, value)| format!("param_{name}={}", encode(value)));
+        let values = values
+            .iter()
+            .map(|(name, value)| format!("param_{name}={}", encode(value)));
         let parameters: Vec<_> = self.parameters.iter().cloned().chain(values).collect();
         let mut request = Request::post(format!("{}/?{}", self.address, parameters.join("&")));
         for (name, value) in &self.credentials {

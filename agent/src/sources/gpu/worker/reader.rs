@@ -173,7 +173,9 @@ impl Reader {
         self.was_measured = !is_blank;
         self.cursor = cursor;
         let at = clock::now();
-        let gathered = Some(gather).filter(|_| self.goes_by_clock()).unwrap_or_default();
+        let gathered = Some(gather)
+            .filter(|_| self.goes_by_clock())
+            .unwrap_or_default();
         Ok(Reading {
             sample: Sample {
                 gpu: self.device.id.clone(),

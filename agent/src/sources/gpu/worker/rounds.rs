@@ -22,8 +22,8 @@ use rustix::time::{
 
 use super::driver::{ACCESS_ADVICE, Driver};
 use super::line::{Fault, Pending};
-use super::window::next_phase;
 use super::reader::Reader;
+use super::window::next_phase;
 use crate::model::DeviceId;
 use crate::sources::gpu::nvml::{Function, XID_EVENT};
 use crate::sources::gpu::wire::{self, Job, Message, Round, Trouble, TroubleKind, Xid};
@@ -273,7 +273,8 @@ impl Shared {
             state.due = now + interval;
         }
         let readers = state.slots.iter().filter_map(|slot| slot.reader.as_ref());
-        let needs_phases = !self.job.sampling.interactive && { readers }.any(|it| it.goes_by_clock());
+        let needs_phases =
+            !self.job.sampling.interactive && { readers }.any(|it| it.goes_by_clock());
         state.phase = match needs_phases {
             true => next_phase(state.phase),
             false => 0.0,

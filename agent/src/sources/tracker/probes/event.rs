@@ -125,7 +125,9 @@ mod tests {
 
     fn owner(paths: &str, partial: bool) -> Option<Cgroup> {
         let record = first_open(paths.as_bytes(), partial);
-        identity(&record[size_of::<Event>()..], Uid(0)).unwrap().cgroup
+        identity(&record[size_of::<Event>()..], Uid(0))
+            .unwrap()
+            .cgroup
     }
 
     #[test]

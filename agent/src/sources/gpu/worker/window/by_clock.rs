@@ -19,7 +19,11 @@ use crate::sources::gpu::worker::line::Fault;
 const PROMISED: Duration = Duration::from_secs(11);
 
 /// Work is left for a later window until it covers `gather`.
-pub fn cut(driver: &mut impl Ring, cursor: &mut Cursor, gather: Duration) -> Result<Option<Cut>, Fault> {
+pub fn cut(
+    driver: &mut impl Ring,
+    cursor: &mut Cursor,
+    gather: Duration,
+) -> Result<Option<Cut>, Fault> {
     // The rate comes first, so that process samples which work have seen the tick that it saw.
     let rate = if cursor.saw_use { None } else { driver.rate()? };
     let ring = driver.averages(0, None, true)?;

@@ -157,8 +157,13 @@ impl Run {
     fn sample(&mut self, rounds: u64, interval: u64) {
         for _ in 0..rounds {
             self.model.pass(interval);
-            let Some(cut) = cut(&mut self.model, &mut self.cursor, ByEngine::default(), self.gather).unwrap()
-            else {
+            let Some(cut) = cut(
+                &mut self.model,
+                &mut self.cursor,
+                ByEngine::default(),
+                self.gather,
+            )
+            .unwrap() else {
                 continue;
             };
             let busy = cut.busy[GpuEngine::Sm];
@@ -356,8 +361,17 @@ fn without_the_devices_ticks_the_process_samples_are_summed() {
 fn without_the_devices_ticks_a_load_in_step_with_the_samples_is_billed_at_any_phase() {
     // A tick's microseconds, and how many of how many are busy.
     for (tick, busy, period) in [
-        (166_667, 1, 6), (166_667, 3, 6), (166_667, 5, 6), (166_667, 6, 6), (200_000, 1, 5), (200_000, 2, 5),
-        (250_000, 1, 4), (250_000, 2, 8), (300_000, 2, 3), (500_000, 1, 2), (700_000, 1, 1),
+        (166_667, 1, 6),
+        (166_667, 3, 6),
+        (166_667, 5, 6),
+        (166_667, 6, 6),
+        (200_000, 1, 5),
+        (200_000, 2, 5),
+        (250_000, 1, 4),
+        (250_000, 2, 8),
+        (300_000, 2, 3),
+        (500_000, 1, 2),
+        (700_000, 1, 1),
     ] {
         for offset in (0..SECOND).step_by(43_000) {
             let mut run = Run::new(tick, |model| {
@@ -377,7 +391,10 @@ fn without_the_devices_ticks_a_load_in_step_with_the_samples_is_billed_at_any_ph
                 phase = next;
             }
             let error = run.billed[&1] / run.model.truth[&1] - 1.0;
-            assert!(error.abs() < 0.05, "{error} for {busy} of {period} ticks of {tick} at {offset}");
+            assert!(
+                error.abs() < 0.05,
+                "{error} for {busy} of {period} ticks of {tick} at {offset}"
+            );
         }
     }
 }
