@@ -29,6 +29,7 @@ exporters:
   # Usage records are the basis for invoices: put this on a persistent volume.
   file/events:
     path: ${env:RECORDS_DIR:-/var/lib/otelcol}/gpuledger-events.jsonl
+    create_directory: true
     # Only with rotation is a request written before it is acknowledged. Otherwise it waits in a buffer
     # for up to a second. A restart appends to the file, and `append` is not allowed beside this.
     # The exporter never calls fsync: to outlast a power cut too, mount the volume with `sync`.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::keys::Key;
 use super::models::{named_memory, profile_share};
-use super::query::{Labels, Place, Query};
+use super::query::{Labels, Place, Query, has_owner};
 use crate::model::{
     BATCH_JOB, CONTAINER_ID, CONTAINER_NAME, DEVICE_ID, DEVICE_SHARE, Date, LEDGER_ID, MIG_PROFILE,
     MODEL, NAMESPACE, NODE_NAME, OWNER_KIND, PARENT, POD_NAME, POD_UID, RESERVATION, SLURM_JOB,
@@ -157,10 +157,6 @@ impl Subject {
 /// A PCI address stands for a UUID where there is none, and is unique only on its node.
 pub fn is_uuid(gpu: &str) -> bool {
     gpu.starts_with("GPU-")
-}
-
-pub fn has_owner(labels: Labels) -> bool {
-    labels(OWNER_KIND).is_some_and(|kind| !["idle", "unattributed"].contains(&kind))
 }
 
 /// A job inside a pod belongs to the pod, so naming a cgroup like a job changes nothing.

@@ -5,7 +5,6 @@ use std::ops::Range;
 use jiff::civil;
 use jiff::tz::TimeZone;
 
-use super::entry::has_owner;
 use super::keys::{Filter, Key};
 use super::models::Words;
 use crate::model::{CONTAINER_ID, Date, MODEL, OWNER_KIND, Text};
@@ -45,6 +44,10 @@ pub enum Place {
 
 /// Gives a record's value for a label.
 pub type Labels<'a, 'b> = &'a dyn Fn(&str) -> Option<&'b str>;
+
+pub fn has_owner(labels: Labels) -> bool {
+    labels(OWNER_KIND).is_some_and(|kind| !["idle", "unattributed"].contains(&kind))
+}
 
 impl Query {
     pub fn period(&self) -> Range<Date> {

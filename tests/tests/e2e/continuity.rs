@@ -1,6 +1,6 @@
 //! A pod keeps one series through the kubelet's troubles and its own restarts.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use gpuledger_tests::{Agent, Context, Node, Pod, Signal, gpus, replicas, wait_until};
 use rustix::process::{Pid, kill_process};
@@ -199,7 +199,7 @@ fn a_reply_past_the_limit_is_an_outage_that_names_its_cause() {
 fn a_stream_of_new_owners_asks_the_kubelet_at_once_but_only_once_a_second() {
     let node = Node::new(&gpus(1));
     let agent = node.run(&[]);
-    let (start, before) = (std::time::Instant::now(), node.kubelet.lists());
+    let (start, before) = (Instant::now(), node.kubelet.lists());
     for n in 0..20 {
         node.pod("ml", &format!("p{n}")).start().run(Context::on(0));
         agent.after(1);
@@ -224,7 +224,12 @@ fn a_finished_pod_that_the_kubelet_still_lists_stays_ended_after_a_restart() {
 
 #[test]
 fn a_stall_is_billed_once_and_not_to_a_pod_that_ended_in_it() {
-    let node = Node::new(&gpus(2));
+    // With these ticks the driver's ring outlasts the stall.
+    let node = Node::new(&Vec::from_iter(
+        gpus(2)
+            .into_iter()
+            .map(|it| it.tick(Duration::from_millis(200))),
+    ));
     let train = node.pod("ml", "train").holds(GPU, [node.uuid(0)]).start();
     let brief = node.pod("ml", "brief").holds(GPU, [node.uuid(1)]).start();
     let began = Instant::now();

@@ -110,7 +110,7 @@ fn a_pause_of_over_half_an_hour_warns_and_fails_doctor() {
             agent.logged("over 30 minutes").len(),
             usize::from(is_overdue)
         );
-        let doctor = Outcome::of(node.command(&["doctor", "--kube-api", "--pod-labels="]));
+        let doctor = Outcome::of(node.command(&["doctor", "--kube-api"]));
         let verdict = if is_overdue { "FAIL" } else { "warn" };
         assert!(
             doctor

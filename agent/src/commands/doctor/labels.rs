@@ -38,7 +38,7 @@ pub async fn check_labels(report: &mut Report, sources: &SourceArgs) -> Result<(
         let check = Check {
             name: "namespace labels",
             // The chart asks for `team` by default, also in a cluster that bills by another label.
-            vital: sources.namespace_labels != ["team"],
+            vital: sources.namespace_labels != ["team"] || sources.pod_labels.is_empty(),
             lost,
             mend: "spell --namespace-labels as `kubectl get namespaces --show-labels` does, and let the role list and watch namespaces.",
         };

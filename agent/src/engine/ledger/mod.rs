@@ -13,7 +13,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::downtime::Downtime;
-use self::stall::Stall;
 use crate::attribute::{self, Jumped, Meter};
 use crate::books::{self, Books, Calendar, Cut, Events, GpuRecords};
 use crate::model::{
@@ -70,6 +69,12 @@ pub struct Ledger {
     hold_back: Duration,
     longest_step: Duration,
     stall: Option<Stall>,
+}
+
+struct Stall {
+    woke: Time,
+    /// What has been observed since the agent woke.
+    backlog: Vec<Observation>,
 }
 
 impl Ledger {

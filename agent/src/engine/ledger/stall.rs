@@ -6,17 +6,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Ledger, Observation};
+use super::{Ledger, Observation, Stall};
 use crate::model::{AccountKey, Time};
 
 /// How long the kubelet, the cgroups and Slurm's folder have to answer after a stall.
 const TIME_TO_ANSWER: Duration = Duration::from_secs(2);
-
-pub struct Stall {
-    woke: Time,
-    /// What has been observed since then.
-    backlog: Vec<Observation>,
-}
 
 impl Ledger {
     /// Whether the ledger's time stands still. It notices a stall that has just ended.

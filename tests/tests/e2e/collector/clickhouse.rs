@@ -40,7 +40,7 @@ fn the_exporters_own_table_keeps_every_record_and_gives_the_ledgers_bill() {
     // The records that ClickHouse refuses meanwhile must come again.
     server.execute("DETACH TABLE otel.gpuledger_records");
     train.spawn("main").compute_ticks(0, 20);
-    agent.wait_for_log("UNKNOWN_TABLE");
+    agent.wait_for_log("can't push events");
     server.execute("ATTACH TABLE otel.gpuledger_records");
     settle(&agent);
     site.stop(&agent);

@@ -148,7 +148,7 @@ fn each_rule_fires_on_the_agents_metrics_which_promtool_passes() {
     prometheus.expect(&[alert("GpuledgerSilent", &["k8s_node_name"], "test-node")]);
     assert_eq!(
         RULES.matches("- alert:").count(),
-        standing.len() + 6 + LEDGER_ALERTS.len(),
+        standing.len() + 7 + LEDGER_ALERTS.len(),
         "an alert is untested"
     );
 }
@@ -198,4 +198,20 @@ fn the_ledgers_alerts_follow_its_disk_and_its_collector() {
         }
     });
     only(discarded);
+}
+
+#[test]
+fn a_long_pause_fires_its_alert() {
+    let (node, port) = (Node::new(&gpus(1)), Port::reserve());
+    let _agent = node.run(&["--kube-api", &format!("--listen={}", port.address())]);
+    let paused = ("nvidia.com/gpu.deploy.dcgm", "paused-for-mig-change");
+    node.api.put_labelled("Node", "test-node", &[paused]);
+    let rules = shorten(RULES).replace("pause_age_seconds > 1800", "pause_age_seconds > 1");
+    if let Some(prometheus) = Prometheus::start(&port, Duration::from_millis(500), &rules) {
+        let firing = r#"ALERTS{alertstate="firing",alertname="GpuledgerPausedTooLong"}"#;
+        prometheus.expect(&[(
+            firing,
+            by(&["k8s_node_name"], [("test-node", exactly(1.0))]),
+        )]);
+    }
 }

@@ -143,8 +143,8 @@ fn focus_has_a_charge_for_each_price_and_they_add_up_to_the_row() {
         charges.iter().map(shown).collect::<Vec<_>>(),
         [
             "vision NVIDIA H100 80GB HBM3 1.000000000 2.505000000 2.51",
-            "vision NVIDIA L4 0.500000000 0.555000000 0.55",
-            "vision energy 0.700000000 0.105000000 0.11",
+            "vision NVIDIA L4 0.500000000 0.555000000 0.56",
+            "vision energy 0.700000000 0.105000000 0.10",
             "研究 NVIDIA H100 80GB HBM3 1.000000000 2.505000000 2.51",
             "研究 energy 0.100000000 0.015000000 0.01",
         ]

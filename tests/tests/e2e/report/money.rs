@@ -149,7 +149,7 @@ fn a_filter_from_a_variable_is_shown() {
         run("log -o json").json()["inputs"]["filters"],
         json!(["namespace=ml"])
     );
-    assert!(run("log").text().contains("namespace=ml"));
+    assert!(run("log").text().contains("(UTC), namespace ml"));
 }
 
 #[test]

@@ -40,7 +40,7 @@ type Case = (&'static str, Vec<Row>, &'static [(&'static str, f64)], f64);
 
 #[rustfmt::skip]
 fn cases() -> Vec<Case> {
-    let reservation = || tenant("kai", 1.0, 0.0).with(json!({"gpu.allocation.reservation": true}));
+    let reservation = || tenant("kai", 1.0, 0.0).with(json!({"gpu.allocation.reservation": "true"}));
     let job = |held: f64, busy: f64| owner("slurm").with(json!({"slurm.job.id": "7", "slurm.account": "chem", HELD: held * HOUR, BUSY: busy * HOUR}));
     vec![
         ("a sidecar", vec![tenant("a", 1.0, 0.0), tenant("a", 0.0, 0.9).with(container("sidecar"))], &[("a", 1.0)], 0.1),

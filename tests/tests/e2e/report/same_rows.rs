@@ -224,7 +224,7 @@ fn no_gpu_is_billed_for_more_than_its_hours() {
                 "hw.id": mig.map(|it| format!("MIG-{n}-{it}")),
                 "hw.parent": mig.map(|_| format!("GPU-{n}")),
                 "gpu.device.share": mig.map(|it| (it + 2) as f64 / 7.0),
-                "gpu.allocation.reservation": pick(&mut dice, &[None, None, Some(true)]),
+                "gpu.allocation.reservation": pick(&mut dice, &[None, None, Some("true")]),
                 OBSERVED: null,
             }))
         };

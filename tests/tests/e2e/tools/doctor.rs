@@ -220,6 +220,9 @@ fn it_fails_on_a_label_that_no_pod_or_namespace_has() {
     let doctor = |keys| node.command(&["doctor", "--kube-api", "--namespace-labels", keys]);
     check(doctor("cost-center"), 0, &[("namespace labels", "ok")]);
     check(doctor("team"), 1, &[("namespace labels", "FAIL")]);
+    let mut as_in_the_chart = doctor("team");
+    as_in_the_chart.arg("--pod-labels=team");
+    check(as_in_the_chart, 0, &[("namespace labels", "ok")]);
 }
 
 #[test]

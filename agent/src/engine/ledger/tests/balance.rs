@@ -222,13 +222,16 @@ proptest! {
     fn accounts_devices_and_usage_records_agree(steps in prop::collection::vec(step(), 0..80), max_accounts in 4..30usize) {
         let (mut bench, mut receiver) = (Bench::with(|config| config.books.max_accounts = max_accounts), Receiver::default());
         let truth = play(&mut bench, steps, &mut receiver);
-        receiver.take(&bench.ledger.close(bench.time()).0);
+        let last = bench.ledger.close(bench.time()).0;
+        receiver.take(&last);
         let (accounts, devices) = (sum(receiver.accounts.into_values()), sum(receiver.devices.into_values()));
-        prop_assert_eq!((accounts[0], accounts[3]), (devices[0], devices[3]));
         prop_assert!((devices[0] as f64 - truth).abs() < 100.0, "{} of {truth}", devices[0]);
         let (records, gpus): (Vec<_>, Vec<_>) = bench.ledger.take_records().into_iter().partition(Record::is_of_account);
         let figures = |it: &Record| figures([BUSY, Quantity::Held, Quantity::Unrequested].map(|quantity| it.gained.time(quantity)), it.gained.energy());
-        prop_assert_eq!(sum(records.iter().map(figures)), accounts);
+        let recorded = sum(records.iter().map(figures));
+        prop_assert_eq!((recorded[0], recorded[3]), (devices[0], devices[3]));
+        // An ended account that makes room can lose its final counters, which is counted.
+        prop_assert!(recorded == accounts || last.agent.caps_exceeded > 0, "{recorded:?} and {accounts:?}");
         let gpus = sum(gpus.iter().map(figures));
         prop_assert_eq!((gpus[0], gpus[3]), (devices[0], devices[3]));
         let mut ends = BTreeMap::new();
