@@ -96,6 +96,7 @@ fn the_label_that_the_operator_leaves_behind_is_no_pause() {
 fn a_pause_of_over_half_an_hour_warns_and_fails_doctor() {
     for (minutes, is_overdue) in [(29, false), (31, true)] {
         let node = Node::new(&gpus(1));
+        node.pod("ml", "train").start().spawn("main");
         label(&node, "dcgm", "paused-for-mig-change");
         let fields = json!({"f:metadata": {"f:labels": {"f:nvidia.com/gpu.deploy.dcgm": {}}}});
         let writers =

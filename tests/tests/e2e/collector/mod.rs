@@ -11,7 +11,7 @@ use std::process::Command;
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use gpuledger_tests::otlp::{Protocol, Receiver};
-use gpuledger_tests::{Agent, Node, StateFolder, binaries, skip, wait_until};
+use gpuledger_tests::{Agent, Node, StateFolder, binaries, skip, wait_until, write};
 use serde_json::Value;
 
 use crate::report::command::Desk;
@@ -66,6 +66,10 @@ impl Site {
     /// Starts an agent that has a ledger, and pushes to this site's Collector.
     fn agent(&self, node: &Node, protocol: Protocol, args: &[&str]) -> Agent {
         let endpoint = format!("http://{}:{}", self.address, port(protocol));
+        write(
+            &node.path("proc/sys/kernel/random/boot_id"),
+            "the only boot\n",
+        );
         let mut command = node.run_command(args);
         command
             .env("GPULEDGER_STATE_DIR", self.desk.path(STATE))
