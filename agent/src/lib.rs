@@ -7,11 +7,13 @@ pub mod attribute;
 pub mod books;
 pub mod commands;
 pub mod engine;
+pub mod listing;
 pub mod model;
 pub mod node;
-pub mod report;
+pub mod outbox;
 pub mod sinks;
 pub mod sources;
 pub mod store;
 pub mod system;
-pub mod text;
+
+use gpuledger_bill::text;

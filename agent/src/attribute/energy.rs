@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::split::divide;
 use crate::model::{
-    Attribution, DeviceKey, Division, LONGEST_TICK, MAX_MILLIWATTS, Millijoules, Moment, OwnerKey,
-    Posting, Quantity, nanos,
+    Attribution, DeviceKey, Division, Figure, LONGEST_TICK, MAX_MILLIWATTS, Millijoules, Moment,
+    OwnerKey, Posting, nanos,
 };
 
 /// What one reading passes on to the next.
@@ -55,7 +55,7 @@ pub fn divide_energy(
             let weights: Vec<u64> = workers().map(|posting| posting.amount).collect();
             let posting = |(worker, amount): (&Posting, u64)| Posting {
                 attribution: Attribution::Apportioned,
-                ..Posting::measured(worker.account, Quantity::Energy, amount)
+                ..Posting::measured(worker.account, Figure::Energy, amount)
             };
             let mut postings: Vec<Posting> = workers()
                 .zip(divide(parts.work, &weights))
@@ -66,11 +66,11 @@ pub fn divide_energy(
                 (OwnerKey::UNATTRIBUTED, parts.unknown),
             ];
             postings.extend(unowned.map(|(owner, amount)| {
-                Posting::measured(gpu.account(owner), Quantity::Energy, amount)
+                Posting::measured(gpu.account(owner), Figure::Energy, amount)
             }));
             Division {
                 device: gpu,
-                quantity: Quantity::Energy,
+                figure: Figure::Energy,
                 total: parts.idle + parts.work + parts.unknown,
                 postings,
             }

@@ -12,11 +12,9 @@ mod sharers;
 mod split;
 #[cfg(test)]
 mod tests;
-mod verdict;
 mod work;
 
 pub use energy::{Jumped, Meter, divide_energy, drawn};
-pub use held::{accrue, bridge, opening, settle, share_of};
+pub use held::{accrue, bridge, cover, opening, share_of};
 pub use memory::memory_time;
-pub use verdict::judge;
 pub use work::divide_work;

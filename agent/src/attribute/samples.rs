@@ -1,7 +1,7 @@
 //! Process samples that aren't all 0 say who pays.
 
 use super::{mps, split};
-use crate::model::{Evidence, GpuEngine, Lifetime, OwnedSample, Posting, Quantity, nanos};
+use crate::model::{Evidence, Figure, GpuEngine, Lifetime, OwnedSample, Posting, nanos};
 
 /// `None` where the samples show no use of this engine. The postings may leave some time unowned.
 pub fn divide(evidence: &Evidence, engine: GpuEngine) -> Option<Vec<Posting>> {
@@ -37,10 +37,10 @@ pub fn divide(evidence: &Evidence, engine: GpuEngine) -> Option<Vec<Posting>> {
             .map(|process| nanos(process.span))
             .collect();
         let posting = |(process, amount): (&Lifetime, u64)| Posting {
-            witness: process.witness,
+            is_sampled: process.witness.is_some(),
             ..Posting::measured(
                 evidence.device.account(process.owner),
-                Quantity::Work(engine),
+                Figure::work(engine),
                 amount,
             )
         };

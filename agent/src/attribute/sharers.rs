@@ -2,7 +2,7 @@
 //! under MIG and for a vGPU.
 
 use super::split;
-use crate::model::{Attribution, DeviceKind, Evidence, GpuEngine, OwnerKey, Posting, Quantity};
+use crate::model::{Attribution, DeviceKind, Evidence, Figure, GpuEngine, OwnerKey, Posting};
 
 pub fn divide(evidence: &Evidence, engine: GpuEngine) -> Vec<Posting> {
     use Attribution::{Apportioned, Measured};
@@ -46,11 +46,7 @@ pub fn equal_parts(
 ) -> Vec<Posting> {
     let posting = |(&owner, amount): (&OwnerKey, u64)| Posting {
         attribution,
-        ..Posting::measured(
-            evidence.device.account(owner),
-            Quantity::Work(engine),
-            amount,
-        )
+        ..Posting::measured(evidence.device.account(owner), Figure::work(engine), amount)
     };
     payers
         .iter()

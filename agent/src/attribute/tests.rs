@@ -124,7 +124,7 @@ fn busy_time_goes_by_the_first_rule_that_has_evidence() {
     ] {
         let divisions = divide_work(&evidence);
         let [division] = &divisions[..] else { panic!("{why}: {divisions:?}") };
-        assert_eq!((division.device, division.quantity, division.total), (DEVICE, BUSY, evidence.busy.0[0]), "{why}");
+        assert_eq!((division.device, division.figure, division.total), (DEVICE, Figure::Busy, evidence.busy.0[0]), "{why}");
         assert_eq!(bill(division), expected, "{why}");
     }
 }
@@ -149,12 +149,9 @@ fn an_idle_window_posts_zeros_only_where_they_are_known() {
 
 #[test]
 fn only_a_process_sample_is_a_witness() {
-    let witness = |evidence: Evidence| divide_work(&evidence)[0].postings[0].witness;
-    assert_eq!(
-        witness(gpu(|it| it.samples = vec![sample(A, 900)])),
-        Some(PROCESS)
-    );
-    assert_eq!(witness(gpu(|it| it.with_context = vec![A])), None);
+    let is_sampled = |evidence: Evidence| divide_work(&evidence)[0].postings[0].is_sampled;
+    assert!(is_sampled(gpu(|it| it.samples = vec![sample(A, 900)])));
+    assert!(!is_sampled(gpu(|it| it.with_context = vec![A])));
 }
 
 #[test]
@@ -172,13 +169,13 @@ fn each_engine_is_divided_apart() {
     });
     let divisions = divide_work(&evidence);
     assert_eq!(
-        divisions.iter().map(|it| it.quantity).collect::<Vec<_>>(),
-        GpuEngine::ALL.map(Quantity::Work)
+        divisions.iter().map(|it| it.figure).collect::<Vec<_>>(),
+        GpuEngine::ALL.map(Figure::work)
     );
     assert!(divisions.iter().all(|it| {
         it.postings
             .iter()
-            .all(|posting| posting.quantity == it.quantity)
+            .all(|posting| posting.figure == it.figure)
     }));
     assert_eq!(
         divisions.iter().map(bill).collect::<Vec<_>>(),
@@ -206,7 +203,7 @@ fn energy_follows_the_time_on_all_engines() {
             division
                 .postings
                 .iter()
-                .all(|it| it.quantity == Quantity::Energy)
+                .all(|it| it.figure == Figure::Energy)
         );
         (meter, division.total, bill(&division))
     };
@@ -255,7 +252,7 @@ fn energy_follows_the_time_on_all_engines() {
 }
 
 fn milliseconds(postings: impl IntoIterator<Item = Posting>) -> BTreeMap<String, u64> {
-    let figure = |it: Posting| (format!("{:?}", it.quantity), it.amount / 1_000_000);
+    let figure = |it: Posting| (format!("{:?}", it.figure), it.amount / 1_000_000);
     postings.into_iter().map(figure).collect()
 }
 
@@ -291,7 +288,7 @@ fn a_window_leaves_unmeasured_what_it_is_too_short_for() {
         (3001, Some(1001)),
         (9000, Some(7000)),
     ] {
-        let posting = settle(DEVICE.account(A), 0.5, SECOND * 4, unsettled * 1_000_000);
+        let posting = cover(DEVICE.account(A), 0.5, SECOND * 4, unsettled * 1_000_000);
         assert_eq!(
             milliseconds(posting).remove("Unmeasured"),
             expected,
@@ -307,27 +304,4 @@ fn an_account_opens_with_the_zeros_that_are_known() {
     assert_eq!(open(A, true), figures(&[("Held", 0), ("Unrequested", 0)]));
     assert_eq!(open(A, false), figures(&[("Unrequested", 0)]));
     assert_eq!(open(NOBODY, true), figures(&[]));
-}
-
-#[test]
-#[rustfmt::skip]
-fn only_positive_evidence_accuses() {
-    use AllocationState::*;
-    use Standing::*;
-    let caught = Conduct { state: Unknown, standing: DoesNotHold, has_left: false, is_using: true, witness: Some(PROCESS), is_exempt: false };
-    for (conduct, expected) in [
-        (caught, Unrequested),
-        (Conduct { is_exempt: true, ..caught }, Exempt),
-        (Conduct { witness: None, ..caught }, Unknown),
-        (Conduct { is_using: false, ..caught }, Unknown),
-        (Conduct { standing: Unlisted, ..caught }, Unknown),
-        (Conduct { standing: Holds, state: Unrequested, has_left: true, ..caught }, Allocated),
-        (Conduct { standing: Uncertain, state: Unrequested, ..caught }, Unknown),
-        (Conduct { standing: Unlisted, state: Unrequested, witness: None, ..caught }, Unrequested),
-        (Conduct { standing: Unlisted, state: Unrequested, is_using: false, ..caught }, Unknown),
-        (Conduct { standing: Unlisted, state: Allocated, has_left: true, ..caught }, Allocated),
-        (Conduct { has_left: true, ..caught }, Unrequested),
-    ] {
-        assert_eq!(judge(&conduct), expected, "{conduct:?}");
-    }
 }

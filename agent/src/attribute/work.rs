@@ -1,7 +1,7 @@
 //! Who pays for the time on a device's engines: the first rule that has evidence.
 
 use super::{samples, sharers};
-use crate::model::{BUSY, Division, Evidence, GpuEngine, OwnerKey, Posting, Quantity};
+use crate::model::{Division, Evidence, Figure, GpuEngine, OwnerKey, Posting};
 
 /// One division for busy time, and one for each video engine that worked.
 pub fn divide_work(evidence: &Evidence) -> Vec<Division> {
@@ -11,34 +11,30 @@ pub fn divide_work(evidence: &Evidence) -> Vec<Division> {
 }
 
 fn divide(evidence: &Evidence, engine: GpuEngine) -> Division {
-    let (device, quantity, total) = (
-        evidence.device,
-        Quantity::Work(engine),
-        evidence.busy[engine],
-    );
+    let (device, figure, total) = (evidence.device, Figure::work(engine), evidence.busy[engine]);
     let mut postings = Vec::new();
     // An empty window says nothing yet of anyone.
     if !evidence.length.is_zero() {
         postings =
             samples::divide(evidence, engine).unwrap_or_else(|| sharers::divide(evidence, engine));
-        let zero = |&owner: &OwnerKey| Posting::measured(device.account(owner), BUSY, 0);
+        let zero = |&owner: &OwnerKey| Posting::measured(device.account(owner), Figure::Busy, 0);
         postings.extend(
             evidence
                 .occupants
                 .iter()
-                .filter(|_| quantity == BUSY && evidence.is_conclusive)
+                .filter(|_| figure == Figure::Busy && evidence.is_conclusive)
                 .map(zero),
         );
     }
     let rest = total - postings.iter().map(|posting| posting.amount).sum::<u64>();
     postings.push(Posting::measured(
         device.account(OwnerKey::UNATTRIBUTED),
-        quantity,
+        figure,
         rest,
     ));
     Division {
         device,
-        quantity,
+        figure,
         total,
         postings,
     }

@@ -7,8 +7,9 @@ use super::device::DeviceTotals;
 use super::peak::Peak;
 use super::period::{Period, videos};
 use crate::model::{
-    AccountGauges, AccountRow, BUSY, Date, Device, GpuEngine, Info, MAX_FORMER_INFOS, Millijoules,
-    Moment, Owner, Quantity, Receipt, Record, Serial, Text, Time, Totals, record_labels,
+    AccountGauges, AccountRow, Attribution, Date, Device, Figure, GpuEngine, Info,
+    MAX_FORMER_INFOS, Millijoules, Moment, Owner, Receipt, Record, Serial, Text, Time, Totals,
+    record_labels,
 };
 
 pub struct Account {
@@ -27,6 +28,8 @@ pub struct Account {
     unnamed: Vec<Record>,
     peak: Peak,
     has_had_memory: bool,
+    /// Whether the latest time on an engine was apportioned.
+    pub is_apportioned: bool,
     gauges: AccountGauges,
     /// Earlier info labels, with when they were replaced.
     former: Vec<(Info, Moment)>,
@@ -38,7 +41,6 @@ pub struct Account {
 pub struct Ending {
     pub at: Moment,
     pub has_delivered_counters: bool,
-    pub has_delivered_record: bool,
 }
 
 impl Account {
@@ -63,6 +65,7 @@ impl Account {
             unnamed: Vec::new(),
             peak: Peak::default(),
             has_had_memory: false,
+            is_apportioned: false,
             gauges: AccountGauges::default(),
             former: Vec::new(),
             ending: None,
@@ -70,16 +73,16 @@ impl Account {
         }
     }
 
-    pub fn add(&mut self, quantity: Quantity, amount: u64) {
-        self.totals.add(quantity, amount);
-        self.record.gained.add(quantity, amount);
-        if let Quantity::Work(engine) = quantity {
+    pub fn add(&mut self, figure: Figure, amount: u64) {
+        self.totals.add(figure, amount);
+        self.record.gained.add(figure, amount);
+        if let Some(engine) = figure.engine() {
             self.period.work[engine] = self.period.work[engine].saturating_add(amount);
         }
     }
 
     pub fn note_memory(&mut self, at: Moment, bytes: u64) {
-        self.record.memory_peak = self.record.memory_peak.max(Some(bytes));
+        self.record.gained.add(Figure::MemoryPeak, bytes);
         self.peak.note(at, bytes);
         self.has_had_memory = true;
     }
@@ -94,6 +97,7 @@ impl Account {
     /// record, which starts earlier only if this account has no other for that time.
     pub fn absorb(&mut self, other: Account, now: Moment) {
         self.totals.absorb(other.totals);
+        self.is_apportioned |= other.is_apportioned;
         GpuEngine::ALL
             .into_iter()
             .for_each(|engine| self.period.work[engine] += other.period.work[engine]);
@@ -105,7 +109,8 @@ impl Account {
         for record in other.unnamed.into_iter().chain([other.record]) {
             self.record.gained.absorb(record.gained);
             record
-                .memory_peak
+                .gained
+                .get(Figure::MemoryPeak)
                 .into_iter()
                 .for_each(|bytes| self.note_memory(now, bytes));
         }
@@ -118,9 +123,12 @@ impl Account {
     }
 
     pub fn show(&mut self, mut gauges: AccountGauges, now: Moment) {
-        // No series has this label, so two infos that differed only in it would be one series twice.
         if let Some(info) = &mut gauges.info {
+            // No series has this label, so two infos that differed only in it would be one series twice.
             info.is_reservation = false;
+            if self.is_apportioned && info.attribution == Attribution::Measured {
+                info.attribution = Attribution::Apportioned;
+            }
         }
         let replaced = std::mem::replace(&mut self.gauges, gauges).info;
         if replaced != self.gauges.info {
@@ -147,7 +155,6 @@ impl Account {
     pub fn record(&self, end: Date) -> Record {
         Record {
             end: end.max(self.record.start),
-            receipt: self.receipt(),
             ..self.record.clone()
         }
     }
@@ -158,13 +165,12 @@ impl Account {
     }
 
     /// `None` while the owner waits for its names.
-    pub fn labelled(&self, record: Record, node: &Text, info: Option<&Info>) -> Option<Record> {
+    pub fn labelled(&self, mut record: Record, node: &Text, info: Option<&Info>) -> Option<Record> {
         let labels = record_labels(node, &self.device, Some(self.owner.as_ref()?), info);
-        Some(Record {
-            labels,
-            device_memory: self.device.memory_total,
-            ..record
-        })
+        record
+            .gained
+            .extend([(Figure::DeviceMemory, self.device.memory_total)]);
+        Some(Record { labels, ..record })
     }
 
     /// Closes the open record at `end`, and opens one that starts at `next`.
@@ -181,9 +187,9 @@ impl Account {
             ..Record::default()
         };
         // These are known at all times, if at all, and get no postings of 0.
-        for quantity in [Quantity::Held, Quantity::Unrequested] {
-            if record.gained.get(quantity).is_some() {
-                self.record.gained.add(quantity, 0);
+        for figure in [Figure::Held, Figure::Unrequested] {
+            if record.gained.get(figure).is_some() {
+                self.record.gained.add(figure, 0);
             }
         }
         if self.owner.is_none() {
@@ -211,14 +217,15 @@ impl Account {
         self.ending = Some(Ending {
             at: now,
             has_delivered_counters: false,
-            has_delivered_record: false,
         });
         self.endings += 1;
     }
 
     /// The owner is back before the account was forgotten, so its counters go on.
     pub fn reopen(&mut self, date: Date) {
-        (self.ending, self.record.start) = (None, date);
+        self.ending = None;
+        self.record.start = date;
+        self.is_apportioned = false;
     }
 
     pub fn receipt(&self) -> Option<Receipt> {
@@ -236,7 +243,7 @@ impl Account {
         let timed = Some(totals).filter(|_| is_timed || has_ended || is_last);
         // A newcomer on a device that is being measured has used nothing so far.
         let starts_at_zero = is_timed && !has_ended && !is_last && *owner != Owner::Idle;
-        let busy = timed.and_then(|totals| totals.time(BUSY));
+        let busy = timed.and_then(|totals| totals.time(Figure::Busy));
         let busy = busy.or(starts_at_zero.then_some(Duration::ZERO));
         let is_current = has_ended || (is_timed && shown.has_ticked);
         let fractions = busy
@@ -255,15 +262,15 @@ impl Account {
             busy,
             encoder,
             decoder,
-            allocated: totals.time(Quantity::Held),
-            unmeasured: totals.unmeasured(),
-            unrequested: totals.time(Quantity::Unrequested),
+            allocated: totals.time(Figure::Held),
+            unmeasured: totals.time(Figure::Unmeasured),
+            unrequested: totals.time(Figure::Unrequested),
             energy: totals
                 .energy()
                 .or(starts_at_zero.then_some(Millijoules(0)))
                 .filter(|_| has_energy),
             utilization: fractions.map(|fractions| fractions[GpuEngine::Sm]),
-            allocation: totals.time(Quantity::Held).map(|_| gauges.share),
+            allocation: totals.time(Figure::Held).map(|_| gauges.share),
             memory_used: gauges.memory_used,
             memory_peak: gauges.memory_used.map(|bytes| bytes.max(self.peak.most())),
             memory_limit: gauges.memory_limit,

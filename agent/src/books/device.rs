@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::period::{Period, videos};
 use crate::model::{
-    BUSY, Device, DeviceGauges, DeviceRow, GpuEngine, Quantity, Sensors, Serial, THROTTLE_REASONS,
-    Totals, nanos,
+    Device, DeviceGauges, DeviceRow, Figure, GpuEngine, Sensors, Serial, THROTTLE_REASONS, Totals,
+    nanos,
 };
 
 pub struct DeviceTotals {
@@ -87,17 +87,17 @@ impl DeviceTotals {
         let (gauges, mut totals) = (self.gauges.as_ref()?, self.totals);
         for (on, gathered) in nameless {
             if on.id == gauges.device.id {
-                for work in GpuEngine::ALL.map(Quantity::Work) {
+                for work in GpuEngine::ALL.map(Figure::work) {
                     totals.take_off(work, gathered.get(work));
                 }
             }
             if *on.parent.as_ref().unwrap_or(&on.id) == gauges.device.id {
-                totals.take_off(Quantity::Energy, gathered.get(Quantity::Energy));
+                totals.take_off(Figure::Energy, gathered.get(Figure::Energy));
             }
         }
         let (device, is_gone) = (&gauges.device, gauges.retired.is_some());
         let timed = Some(&totals).filter(|_| gauges.is_timed || is_gone || is_last);
-        let busy = timed.and_then(|totals| totals.time(BUSY));
+        let busy = timed.and_then(|totals| totals.time(Figure::Busy));
         let fractions = match is_gone {
             true => busy.map(|_| Default::default()),
             false => (gauges.is_timed && gauges.has_ticked)

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::model::{Date, Device, DeviceKey, Label, Quantity, Record, Text, record_labels};
+use crate::model::{Date, Device, DeviceKey, Figure, Label, Record, Text, record_labels};
 
 #[derive(Default)]
 pub struct GpuRecords(BTreeMap<DeviceKey, Record>);
@@ -33,9 +33,9 @@ impl GpuRecords {
         .collect()
     }
 
-    pub fn post(&mut self, gpu: DeviceKey, quantity: Quantity, amount: u64) {
+    pub fn post(&mut self, gpu: DeviceKey, figure: Figure, amount: u64) {
         if let Some(record) = self.0.get_mut(&gpu) {
-            record.gained.add(quantity, amount);
+            record.gained.add(figure, amount);
         }
     }
 
@@ -43,10 +43,10 @@ impl GpuRecords {
     pub fn pass(&mut self, elapsed: u64, held: &BTreeMap<DeviceKey, u64>) {
         for (gpu, record) in &mut self.0 {
             let held = held.get(gpu).copied().unwrap_or(0);
-            record.gained.add(Quantity::Observed, elapsed);
+            record.gained.add(Figure::Observed, elapsed);
             record
                 .gained
-                .add(Quantity::Unallocated, elapsed.saturating_sub(held));
+                .add(Figure::Unallocated, elapsed.saturating_sub(held));
         }
     }
 

@@ -4,7 +4,6 @@
 mod account;
 mod calendar;
 mod device;
-mod events;
 mod gpus;
 mod peak;
 mod period;
@@ -13,6 +12,5 @@ mod table;
 mod tests;
 
 pub use calendar::{Calendar, Cut};
-pub use events::Events;
 pub use gpus::GpuRecords;
 pub use table::{Books, Settings};

@@ -1,6 +1,6 @@
 //! The work between two snapshots.
 
-use crate::model::{ByEngine, GpuEngine, Totals, Video};
+use crate::model::{ByEngine, Figure, GpuEngine, Totals, Video};
 
 /// The work since the previous snapshot, for the utilization gauges.
 #[derive(Clone, Copy, Default)]
@@ -30,7 +30,7 @@ impl Period {
 /// What is shown of the encoder and the decoder.
 pub fn videos(totals: Option<&Totals>, fractions: Option<ByEngine<f64>>) -> [Video; 2] {
     GpuEngine::VIDEO.map(|engine| Video {
-        time: totals.and_then(|totals| totals.video(engine)),
+        time: totals.and_then(|totals| totals.time(Figure::work(engine))),
         utilization: fractions.map(|fractions| fractions[engine]),
     })
 }

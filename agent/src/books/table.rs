@@ -9,15 +9,13 @@ use std::time::Duration;
 use super::account::{Account, Ending};
 use super::device::DeviceTotals;
 use crate::model::{
-    AccountGauges, AccountKey, AgentRow, Attribution, BUSY, Date, Delivery, Device, DeviceGauges,
-    DeviceKey, DeviceRow, Division, Info, Moment, Owner, OwnerKey, Posting, Quantity, Record,
-    Sensors, Serial, Snapshot, Text, Time, Totals, UnresolvedRow, record_labels,
+    AccountGauges, AccountKey, AgentRow, Attribution, Date, Device, DeviceGauges, DeviceKey,
+    DeviceRow, Division, Figure, Info, Moment, Owner, OwnerKey, Posting, Receipt, Record, Sensors,
+    Serial, Snapshot, Text, Time, Totals, UnresolvedRow, record_labels,
 };
 
 /// The least time that the memory peak covers.
 const PEAK_SPAN: Duration = Duration::from_secs(60);
-/// For so many exports after `linger`, an account whose record has arrived waits for its counters to.
-const EXPORTS_FOR_COUNTERS: u32 = 20;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -138,16 +136,16 @@ impl Books {
     pub fn post(&mut self, postings: impl IntoIterator<Item = Posting>) {
         for Posting {
             account,
-            quantity,
+            figure,
             amount,
             attribution,
             ..
         } in postings
         {
             if let Some(account) = self.account(account) {
-                account.add(quantity, amount);
-                if (quantity, attribution) == (BUSY, Attribution::Apportioned) {
-                    account.add(Quantity::Apportioned, amount);
+                account.add(figure, amount);
+                if (figure, attribution) == (Figure::Busy, Attribution::Apportioned) {
+                    account.add(Figure::Apportioned, amount);
                 }
             }
         }
@@ -158,13 +156,13 @@ impl Books {
     pub fn post_division(&mut self, division: &Division) {
         let &Division {
             device,
-            quantity,
+            figure,
             total,
             ref postings,
         } = division;
         let totals = self.device(device);
-        totals.totals.add(quantity, total);
-        if let Quantity::Work(engine) = quantity {
+        totals.totals.add(figure, total);
+        if let Some(engine) = figure.engine() {
             totals.period.work[engine] = totals.period.work[engine].saturating_add(total);
         }
         let mut is_open = |key: AccountKey| {
@@ -173,19 +171,41 @@ impl Books {
         };
         let bookable = postings
             .iter()
-            .filter(|it| it.amount != 0 && it.quantity == quantity && is_open(it.account));
+            .filter(|it| it.amount != 0 && it.figure == figure && is_open(it.account));
         let sum = |postings: &mut dyn Iterator<Item = &Posting>| {
             postings.map(|it| u128::from(it.amount)).sum::<u128>()
         };
         if [sum(&mut { bookable }), sum(&mut postings.iter())] == [total.into(); 2] {
             self.post(postings.iter().copied());
+            if figure.engine().is_some() {
+                self.note_attribution(postings);
+            }
         } else {
             self.reject(1);
             self.post([Posting::measured(
                 device.account(OwnerKey::UNATTRIBUTED),
-                quantity,
+                figure,
                 total,
             )]);
+        }
+    }
+
+    fn note_attribution(&mut self, postings: &[Posting]) {
+        // Once process samples explain the work again, an owner who has none is known to be idle.
+        let is_sampled = postings.iter().any(|it| it.is_sampled);
+        for posting in postings.iter().filter(|_| is_sampled) {
+            self.account(posting.account)
+                .into_iter()
+                .for_each(|it| it.is_apportioned = false);
+        }
+        for posting in postings {
+            let is_apportioned = posting.attribution == Attribution::Apportioned;
+            if let Some(account) = self
+                .account(posting.account)
+                .filter(|_| posting.amount > 0 || is_apportioned)
+            {
+                account.is_apportioned = is_apportioned;
+            }
         }
     }
 
@@ -211,6 +231,11 @@ impl Books {
 
     pub fn reject(&mut self, readings: u64) {
         self.rejected = self.rejected.saturating_add(readings);
+    }
+
+    pub fn open_keys(&self) -> Vec<AccountKey> {
+        let open = self.accounts.iter().filter(|it| it.1.ending.is_none());
+        open.map(|(key, _)| *key).collect()
     }
 
     /// Open and lingering.
@@ -288,16 +313,11 @@ impl Books {
         std::mem::take(&mut self.records)
     }
 
-    pub fn acknowledge(&mut self, deliveries: &[Delivery]) {
-        let deliveries: HashSet<&Delivery> = deliveries.iter().collect();
-        for account in self
-            .accounts
-            .values_mut()
-            .filter(|_| !deliveries.is_empty())
-        {
+    pub fn acknowledge(&mut self, receipts: &[Receipt]) {
+        let receipts: HashSet<&Receipt> = receipts.iter().collect();
+        for account in self.accounts.values_mut().filter(|_| !receipts.is_empty()) {
             if let Some((receipt, ending)) = account.receipt().zip(account.ending.as_mut()) {
-                ending.has_delivered_counters |= deliveries.contains(&Delivery::Counters(receipt));
-                ending.has_delivered_record |= deliveries.contains(&Delivery::Record(receipt));
+                ending.has_delivered_counters |= receipts.contains(&receipt);
             }
         }
     }
@@ -321,13 +341,8 @@ impl Books {
                 .into_iter()
                 .for_each(|account| account.show(gauges.clone(), now));
         }
-        let is_done = |ending: Ending| match now.since(ending.at).checked_sub(linger) {
-            Some(past) => {
-                ending.has_delivered_counters
-                    || (ending.has_delivered_record && past >= interval * EXPORTS_FOR_COUNTERS)
-            }
-            None => false,
-        };
+        let is_done =
+            |ending: Ending| now.since(ending.at) >= linger && ending.has_delivered_counters;
         self.accounts.retain(|_, account| {
             account.age(now, linger, PEAK_SPAN.max(interval));
             !account.ending.is_some_and(is_done)

@@ -12,8 +12,8 @@ const NOBODY: AccountKey = key(0);
 const A: AccountKey = key(10);
 const B: AccountKey = key(11);
 const C: AccountKey = key(12);
-const ENCODER: Quantity = Quantity::Work(GpuEngine::Encoder);
-const DECODER: Quantity = Quantity::Work(GpuEngine::Decoder);
+const ENCODER: Figure = Figure::Encoder;
+const DECODER: Figure = Figure::Decoder;
 
 const fn key(owner: u64) -> AccountKey {
     AccountKey {
@@ -131,13 +131,13 @@ impl Desk {
         self.books.take_records().pop().unwrap()
     }
 
-    fn divide(&mut self, quantity: Quantity, total: u64, parts: &[(AccountKey, u64)]) {
+    fn divide(&mut self, figure: Figure, total: u64, parts: &[(AccountKey, u64)]) {
         let postings = parts
             .iter()
-            .map(|&(key, amount)| Posting::measured(key, quantity, amount));
+            .map(|&(key, amount)| Posting::measured(key, figure, amount));
         self.books.post_division(&Division {
             device: GPU,
-            quantity,
+            figure,
             total,
             postings: postings.collect(),
         });
@@ -197,12 +197,12 @@ fn each_quantity_has_its_own_counter_that_is_absent_while_unknown() {
         );
     }
     let times = [
-        BUSY,
+        Figure::Busy,
         ENCODER,
         DECODER,
-        Quantity::Held,
-        Quantity::Unmeasured,
-        Quantity::Unrequested,
+        Figure::Held,
+        Figure::Unmeasured,
+        Figure::Unrequested,
     ];
     desk.books
         .post(times[..4].iter().map(|it| Posting::measured(A, *it, 0)));
@@ -217,7 +217,7 @@ fn each_quantity_has_its_own_counter_that_is_absent_while_unknown() {
                 .zip(1..)
                 .map(|(it, amount)| Posting::measured(A, it, amount)),
         );
-        desk.divide(Quantity::Energy, 7, &[(A, 7)]);
+        desk.divide(Figure::Energy, 7, &[(A, 7)]);
     }
     let (shown, expected) = (row(&desk.at(100), A), [2, 4, 6, 8, 10, 12].map(ns));
     assert_eq!(
@@ -227,14 +227,14 @@ fn each_quantity_has_its_own_counter_that_is_absent_while_unknown() {
     let it = desk.end(A).gained;
     assert_eq!(
         [
-            BUSY,
+            Figure::Busy,
             ENCODER,
             DECODER,
-            Quantity::Held,
-            Quantity::Unmeasured,
-            Quantity::Unrequested
+            Figure::Held,
+            Figure::Unmeasured,
+            Figure::Unrequested
         ]
-        .map(|quantity| it.time(quantity)),
+        .map(|figure| it.time(figure)),
         expected
     );
     assert_eq!(it.energy(), Some(Millijoules(14)));
@@ -242,7 +242,7 @@ fn each_quantity_has_its_own_counter_that_is_absent_while_unknown() {
 
 #[test]
 fn a_division_that_does_not_balance_is_unattributed_and_counted() {
-    let posting = |key, amount| Posting::measured(key, BUSY, amount);
+    let posting = |key, amount| Posting::measured(key, Figure::Busy, amount);
     for (why, postings, is_booked) in [
         (
             "it balances",
@@ -267,7 +267,7 @@ fn a_division_that_does_not_balance_is_unattributed_and_counted() {
             false,
         ),
         (
-            "another quantity",
+            "another figure",
             vec![posting(A, 60), Posting::measured(A, ENCODER, 40)],
             false,
         ),
@@ -277,7 +277,7 @@ fn a_division_that_does_not_balance_is_unattributed_and_counted() {
         desk.end(B);
         desk.books.post_division(&Division {
             device: GPU,
-            quantity: BUSY,
+            figure: Figure::Busy,
             total: 100,
             postings,
         });
@@ -307,7 +307,7 @@ fn an_ended_account_makes_room_and_its_undelivered_counters_are_counted() {
     desk.end(A);
     assert!(desk.books.has_room_for(B, Some(&labels(B))));
     desk.open(B);
-    desk.divide(BUSY, 5, &[(B, 5)]);
+    desk.divide(Figure::Busy, 5, &[(B, 5)]);
     let books = desk.at(101);
     assert_eq!(row(&books, B).busy, ns(5));
     assert_eq!((books.accounts.len(), books.agent.caps_exceeded), (2, 1));
@@ -320,8 +320,8 @@ fn what_an_owner_gathers_without_names_joins_its_account() {
     desk.books.open(C, &desk.device.device, None, desk.time());
     assert_eq!(desk.at(100).accounts.len(), 2);
     desk.books.note_window(GPU, Duration::from_nanos(100));
-    desk.divide(BUSY, 50, &[(A, 20), (C, 30)]);
-    desk.books.post([Posting::measured(A, Quantity::Held, 1)]);
+    desk.divide(Figure::Busy, 50, &[(A, 20), (C, 30)]);
+    desk.books.post([Posting::measured(A, Figure::Held, 1)]);
     desk.books.note_memory(C, desk.time().now, 77);
     desk.rename(C, A);
     let shown = row(&desk.at(110), A);
@@ -331,7 +331,10 @@ fn what_an_owner_gathers_without_names_joins_its_account() {
     );
     let record = desk.end(A);
     assert_eq!(
-        (record.gained.time(BUSY), record.memory_peak),
+        (
+            record.gained.time(Figure::Busy),
+            record.gained.get(Figure::MemoryPeak)
+        ),
         (ns(50), Some(77))
     );
     assert_eq!((record.start, record.end), (Date(90_000), Date(110_000)));
@@ -341,7 +344,7 @@ fn what_an_owner_gathers_without_names_joins_its_account() {
 fn a_record_that_is_cut_before_its_names_have_come_waits_for_them() {
     let mut desk = Desk::new(|_| {});
     desk.books.open(C, &desk.device.device, None, desk.time());
-    desk.divide(BUSY, 5, &[(C, 5)]);
+    desk.divide(Figure::Busy, 5, &[(C, 5)]);
     desk.books.cut(C, None, Date(101_000), Date(101_000));
     assert!(desk.books.take_records().is_empty());
     desk.rename(C, B);
@@ -350,7 +353,7 @@ fn a_record_that_is_cut_before_its_names_have_come_waits_for_them() {
     };
     assert_eq!(label(&record.labels, UNIT).map(|unit| &**unit), Some("11"));
     assert_eq!(
-        (record.start, record.end, record.gained.time(BUSY)),
+        (record.start, record.end, record.gained.time(Figure::Busy)),
         (Date(100_000), Date(101_000), ns(5))
     );
 }
@@ -358,55 +361,47 @@ fn a_record_that_is_cut_before_its_names_have_come_waits_for_them() {
 #[test]
 fn an_owner_that_comes_back_keeps_its_counters_and_starts_a_new_record() {
     let mut desk = Desk::new(|_| {});
-    desk.divide(BUSY, 5, &[(A, 5)]);
+    desk.divide(Figure::Busy, 5, &[(A, 5)]);
     desk.second = 105;
     desk.open(A);
     let first = desk.end(A);
     desk.second = 120;
     desk.open(A);
-    desk.divide(BUSY, 3, &[(A, 3)]);
+    desk.divide(Figure::Busy, 3, &[(A, 3)]);
     let shown = row(&desk.at(125), A);
     assert_eq!((shown.busy, shown.ended), (ns(8), None));
     desk.books.cut(A, None, Date(123_000), Date(123_000));
     let cut = desk.books.take_records().remove(0);
     let seconds = |it: &Record| [it.start, it.end].map(|at| at.0 / 1000);
     assert_eq!(
-        (seconds(&first), seconds(&cut), cut.gained.time(BUSY)),
+        (
+            seconds(&first),
+            seconds(&cut),
+            cut.gained.time(Figure::Busy)
+        ),
         ([100, 105], [120, 123], ns(3))
     );
     // A receipt for the first ending says nothing of the second.
     desk.end(A);
-    desk.books
-        .acknowledge(&[Delivery::Counters(first.receipt.unwrap())]);
+    let latest = row(&desk.at(124), A).ended.unwrap();
+    desk.books.acknowledge(&[Receipt {
+        ending: 1,
+        ..latest
+    }]);
     assert!(find(&desk.at(1000), A).is_some());
 }
 
 #[test]
 fn an_ended_account_stays_until_it_has_lingered_and_been_delivered() {
-    let kinds: [fn(Receipt) -> Delivery; 2] = [Delivery::Counters, Delivery::Record];
-    for (why, awaits_receipts, delivered, last_shown) in [
-        ("its counters have arrived", true, &kinds[..1], Some(129)),
-        (
-            "a collector takes only its record",
-            true,
-            &kinds[1..],
-            Some(329),
-        ),
-        ("nothing has arrived", true, &[][..], None),
-        ("nothing is pushed", false, &[][..], Some(129)),
+    for (why, awaits_receipts, is_delivered, last_shown) in [
+        ("its counters have arrived", true, true, Some(129)),
+        ("nothing has arrived", true, false, None),
+        ("nothing is pushed", false, false, Some(129)),
     ] {
         let mut desk = Desk::new(|it| it.awaits_receipts = awaits_receipts);
-        let receipt = desk.end(A).receipt.unwrap();
-        desk.books.acknowledge(
-            &delivered
-                .iter()
-                .map(|kind| kind(receipt))
-                .collect::<Vec<_>>(),
-        );
-        desk.books.acknowledge(&[Delivery::Record(Receipt {
-            ending: 9,
-            ..receipt
-        })]);
+        desk.end(A);
+        let receipt = row(&desk.at(100), A).ended.filter(|_| is_delivered);
+        desk.books.acknowledge(receipt.as_slice());
         let first_absent = (100..1000).find(|&second| find(&desk.at(second), A).is_none());
         assert_eq!(first_absent.map(|it| it - 1), last_shown, "{why}");
     }
@@ -434,8 +429,8 @@ fn a_counter_that_is_not_being_measured_is_left_out_until_it_is_final() {
     ] {
         let mut desk = Desk::new(|_| {});
         desk.device = DeviceGauges { is_timed, has_ticked, is_metered, ..desk.device };
-        desk.divide(BUSY, 2, &[(A, 1), (NOBODY, 1)]);
-        desk.divide(Quantity::Energy, 2, &[(A, 1), (NOBODY, 1)]);
+        desk.divide(Figure::Busy, 2, &[(A, 1), (NOBODY, 1)]);
+        desk.divide(Figure::Energy, 2, &[(A, 1), (NOBODY, 1)]);
         has_ended.then(|| desk.end(A));
         let books = desk.publish(100, is_last);
         let (owner, nobody, device) = (row(&books, A), row(&books, NOBODY), &books.devices[0]);
@@ -453,7 +448,7 @@ fn a_counter_that_is_not_being_measured_is_left_out_until_it_is_final() {
 fn only_unattributed_time_is_shown_where_nothing_tells_whose_it_is() {
     let mut desk = Desk::new(|_| {});
     desk.device.is_conclusive = false;
-    desk.divide(BUSY, 3, &[(A, 1), (NOBODY, 2)]);
+    desk.divide(Figure::Busy, 3, &[(A, 1), (NOBODY, 2)]);
     let books = desk.at(100);
     assert_eq!(
         [
@@ -471,7 +466,7 @@ fn utilization_covers_the_windows_since_the_last_snapshot_that_had_any() {
     let step = |desk: &mut Desk, windows: &[(u64, u64)]| {
         for &(length, busy) in windows {
             desk.books.note_window(GPU, Duration::from_nanos(length));
-            desk.divide(BUSY, busy * 2, &[(A, busy), (NOBODY, busy)]);
+            desk.divide(Figure::Busy, busy * 2, &[(A, busy), (NOBODY, busy)]);
             desk.divide(ENCODER, busy * 2, &[(A, busy * 2)]);
         }
         let books = desk.at(100);
@@ -605,8 +600,8 @@ fn errors_count_from_the_start_through_resets() {
 fn a_retired_device_lingers_with_its_final_counters_and_outlasts_its_accounts() {
     for (has_open_account, forgotten_at) in [(false, Some(140)), (true, None)] {
         let mut desk = Desk::new(|it| it.awaits_receipts = false);
-        desk.divide(BUSY, 5, &[(A, 5)]);
-        desk.divide(Quantity::Energy, 6, &[(A, 6)]);
+        desk.divide(Figure::Busy, 5, &[(A, 5)]);
+        desk.divide(Figure::Energy, 6, &[(A, 6)]);
         desk.end(NOBODY);
         (!has_open_account).then(|| desk.end(A));
         let retired = Some(Moment(Duration::from_secs(110)));
@@ -647,31 +642,4 @@ fn an_unresolved_count_returns_to_zero_before_it_goes() {
         assert!(books.accounts.iter().all(|it| it.serial != serials[0]));
     }
     assert_eq!(serials, [serials[0]; 3]);
-}
-
-#[test]
-fn event_ids_differ_within_a_run_and_between_runs() {
-    let mut ids = Vec::new();
-    for run in [1, 2] {
-        let mut events = Events::new(run);
-        for _ in 0..2 {
-            let device = Device::gpu(DeviceId("GPU-0".into())).into();
-            events.add(
-                SystemTime::UNIX_EPOCH,
-                EventKind::Xid {
-                    device,
-                    code: 79,
-                    owners: vec![],
-                },
-            );
-            ids.extend(events.take().into_iter().map(|event| event.id));
-        }
-    }
-    assert_eq!(
-        (
-            ids.len(),
-            ids.iter().collect::<std::collections::HashSet<_>>().len()
-        ),
-        (4, 4)
-    );
 }

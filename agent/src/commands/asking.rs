@@ -6,8 +6,8 @@ use anyhow::Result;
 use http::{Request, Response};
 use hyper::body::Incoming;
 
-use crate::report::read::http as client;
 use crate::sinks::scrape::Listen;
+use gpuledger_bill::client::http as client;
 
 pub async fn send(address: Listen, path: &str) -> Result<Response<Incoming>> {
     let send = async |address| {

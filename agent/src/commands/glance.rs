@@ -3,14 +3,15 @@
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::asking;
 use super::usage::check_sources;
 use crate::commands::cli::{AgentArgs, SourceArgs};
 use crate::engine::{self, Engine};
 use crate::model::Listing;
-use crate::sinks::scrape::{Listen, PROCESSES};
+use crate::sinks::scrape::Listen;
+use gpuledger_bill::ps::{PROCESSES, parse};
 
 /// That of the chart and the systemd unit.
 const USUAL_PORT: u16 = 9400;
@@ -42,10 +43,6 @@ pub async fn find_agent(args: &AgentArgs, limit: Duration) -> Found {
 
 pub async fn ask(address: Listen, limit: Duration) -> Result<Listing> {
     parse(&asking::get(address, PROCESSES, limit.max(PATIENCE)).await?)
-}
-
-pub fn parse(reply: &[u8]) -> Result<Listing> {
-    serde_json::from_slice(reply).context("its answer is not that of this version of gpuledger")
 }
 
 /// Starts an engine whose first figures cover the past second, and each later one `interval`.

@@ -2,44 +2,41 @@
 
 mod asking;
 pub mod cli;
+mod courier;
 mod doctor;
 mod glance;
-mod output;
 mod ps;
 #[cfg(test)]
 mod reference_pages;
-mod report;
 mod run;
 mod sinks;
+mod stopping;
 mod top;
 mod usage;
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::CommandFactory;
-use tokio::task::LocalSet;
+use gpuledger_bill::cli::{block_on, failure, print, say};
+use gpuledger_bill::report;
 
-use self::output::print;
-use self::usage::WrongUsage;
 use crate::commands::cli::{Cli, Command};
 use crate::system::logging::{self, LogLevel};
 use crate::system::pipe::Pipe;
-use crate::text::printable;
 
 pub fn execute(mut cli: Cli) -> ExitCode {
     let variables = std::mem::take(&mut cli.variables);
     try_execute(cli).unwrap_or_else(|error| {
-        let message = variables.explain(&format!("{error:#}"));
-        let line = format!("error: {}\n", printable(&message));
+        let (line, status) = failure(&error, &variables);
         // A blocked stderr must not keep a failed agent alive.
         if let Ok(pipe) = Pipe::start("stderr", io::stderr())
             && pipe.offer(line.into_bytes(), 0)
         {
             pipe.flush(std::time::Duration::from_secs(1));
         }
-        ExitCode::from(if error.is::<WrongUsage>() { 2 } else { 1 })
+        status
     })
 }
 
@@ -50,7 +47,7 @@ fn try_execute(cli: Cli) -> Result<ExitCode> {
         && !matches!(cli.log_level, Some(LogLevel::Off | LogLevel::Error))
     {
         for sentence in &cli.ignored {
-            writeln!(io::stderr(), "warning: {}", printable(sentence)).ok();
+            say(&format!("warning: {sentence}"));
         }
     }
     match cli.command {
@@ -71,15 +68,6 @@ fn try_execute(cli: Cli) -> Result<ExitCode> {
 }
 
 fn serve(level: LogLevel, command: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
-    crate::system::heap::keep_trimmable();
     let _log = logging::start(level)?;
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        // A thread's cache of freed blocks goes only with it: see `heap`.
-        .thread_keep_alive(std::time::Duration::from_secs(1))
-        .build()?;
-    let outcome = LocalSet::new().block_on(&runtime, command);
-    // A blocking task may be stuck on a sick node's files or in a name lookup.
-    runtime.shutdown_background();
-    outcome
+    block_on(command)
 }

@@ -6,25 +6,28 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, timeout};
-use tracing::{error, info, warn};
+use tracing::{info, warn};
 
+use super::courier::Courier;
 use super::sinks::Sinks;
+use super::stopping;
 use super::usage::check_run;
 use crate::commands::cli::RunArgs;
 use crate::engine::Engine;
 use crate::model::Checkpoint;
-use crate::store::{self, Keeper, Notice};
-use crate::system::heap::Ebb;
+use crate::outbox::{Action, Input};
+use crate::sinks::otlp::Otlp;
+use crate::store;
 use crate::system::stop::Stop;
-use crate::system::{clock, code};
 
 /// The first export waits this long at most for the sources, and the sources for the store.
 const WARM_UP: Duration = Duration::from_secs(3);
-/// How long a stop takes at most. Kubernetes kills the agent after 30 s.
-const STOP_TIME: Duration = Duration::from_secs(24);
-/// The parts of it by which the last records must be stored, and in which their acknowledgements are.
-const STORING_TIME: Duration = Duration::from_secs(10);
-const LAST_WRITE: Duration = Duration::from_secs(1);
+
+struct Agent {
+    engine: Engine,
+    courier: Courier,
+    sinks: Sinks,
+}
 
 /// `ignored` has a sentence for each variable that means nothing.
 pub async fn run(args: RunArgs, mut ignored: Vec<String>) -> Result<ExitCode> {
@@ -33,30 +36,25 @@ pub async fn run(args: RunArgs, mut ignored: Vec<String>) -> Result<ExitCode> {
     let mut release = signal(SignalKind::user_defined1())?;
     let mut resume = signal(SignalKind::user_defined2())?;
 
-    let (interval, mut settings) = check_run(&args, &mut ignored)?;
+    let (interval, settings) = check_run(&args, &mut ignored)?;
     ignored.iter().for_each(|sentence| warn!("{sentence}"));
     let mut engine = args.sources.engine(interval);
     engine.linger = args.exports.linger;
     engine.record_interval = args.records.record_interval;
     engine.awaits_receipts = settings.metrics.is_some();
     engine.gpu.sampling.extras = args.exports.dcgm_compat.is_some();
-    let store = args
-        .records
-        .state_dir
-        .clone()
-        .map(|folder| store::Settings {
-            folder,
-            retention: args.records.retention,
-            limit: args.records.state_limit,
-            proc_root: args.sources.proc_root.clone(),
-            delivers: settings.events.is_some(),
-        });
-    settings.are_stored = store.is_some();
+    let store = store::Settings {
+        folder: args.records.state_dir.clone(),
+        retention: args.records.retention,
+        limit: args.records.state_limit,
+        boot: args.records.state_dir.as_ref().and_then(|_| boot_id(&args)),
+        delivers: settings.events.is_some(),
+    };
     let mut sinks = Sinks::start(&args, settings, interval)?;
-    let mut keeper = Keeper::start(store)?;
+    let mut courier = Courier::start(store, sinks.otlp.as_ref().and_then(|it| it.logs.clone()))?;
     let previous = tokio::select! {
         () = stop.requested() => return Ok(ExitCode::SUCCESS),
-        previous = open_store(&args, &mut keeper, &mut sinks) => previous,
+        previous = open_ledger(&args, &mut courier, &mut sinks) => previous,
     };
     sinks.listen(&args).await?;
     info!(
@@ -64,107 +62,124 @@ pub async fn run(args: RunArgs, mut ignored: Vec<String>) -> Result<ExitCode> {
         env!("CARGO_PKG_VERSION"),
         args.sources.node()
     );
-    let mut engine = Engine::start(engine)?;
+    let mut agent = Agent {
+        engine: Engine::start(engine)?,
+        courier,
+        sinks,
+    };
     previous
         .into_iter()
-        .for_each(|checkpoint| engine.resume(checkpoint));
+        .for_each(|checkpoint| agent.engine.resume(checkpoint));
 
-    let mut exports = schedule(WARM_UP, interval);
-    let (mut exported, mut ticks) = (false, 0_u8);
-    let mut ebb = Ebb::default();
-    while sinks.have_readers() {
-        keeper.add(engine.take_records());
-        sinks.announce(engine.take_events(), &mut keeper);
+    let (mut exports, mut has_exported) = (schedule(WARM_UP, interval), false);
+    while agent.sinks.have_readers() {
+        agent.pass_on_effects()?;
         tokio::select! {
             () = stop.requested() => break,
-            _ = release.recv() => engine.release_driver(),
-            _ = resume.recv() => engine.resume_driver(),
+            _ = release.recv() => agent.engine.release_driver(),
+            _ = resume.recv() => agent.engine.resume_driver(),
             _ = exports.tick() => {
-                exported = true;
-                ticks = ticks.saturating_add(1);
-                // By now every source and sink has started.
-                if ticks == 2 {
-                    code::unmap_unused();
-                }
-                engine.acknowledge(&sinks.take_receipts());
-                let snapshot = engine.snapshot();
-                keeper.want_checkpoint();
-                ebb.note(snapshot.accounts.len(), clock::now());
-                sinks.publish(snapshot, &keeper);
+                has_exported = true;
+                agent.export()?;
             }
-            notice = keeper.next() => match notice {
-                Notice::WantsCheckpoint => {
-                    let (records, checkpoint) = engine.checkpoint();
-                    keeper.add(records);
-                    keeper.commit(checkpoint);
-                }
-                Notice::Resumed(checkpoint) => engine.resume(checkpoint),
-                Notice::Locked => bail!("another agent has taken --state-dir. This one ends, so that nothing is billed twice"),
-                Notice::Progress => {}
-            },
-            events = sinks.settled() => sinks.settle(events, &mut keeper),
-            () = sinks.listing_wanted() => {
-                engine.recheck_holders().await;
-                sinks.answer(&engine.listing());
+            input = agent.courier.next() => agent.feed(input)?,
+            () = agent.sinks.listing_wanted() => {
+                agent.engine.recheck_holders().await;
+                agent.sinks.answer(&agent.engine.listing());
             }
-            () = engine.step() => {
-                if engine.has_outgrown_checkpoint() {
-                    keeper.want_checkpoint_soon();
-                }
-                if !exported && engine.is_warm() {
-                    exported = true;
+            () = agent.engine.step() => {
+                if !has_exported && agent.engine.is_warm() {
+                    has_exported = true;
                     exports = schedule(Duration::ZERO, interval);
                 }
             }
         }
     }
-    close(engine, keeper, sinks).await;
-    Ok(ExitCode::SUCCESS)
+    info!("stopping");
+    let began = Instant::now();
+    let (snapshot, checkpoint) = agent.engine.close().await;
+    let effects = agent.engine.take_effects();
+    agent.sinks.print(effects.events.clone());
+    let events = effects.events.into_iter().map(Input::Event);
+    let inputs = [Input::Stop(effects.records, checkpoint)]
+        .into_iter()
+        .chain(events);
+    inputs.for_each(|input| drop(agent.courier.feed(input)));
+    Ok(stopping::stop(agent.courier, agent.sinks, snapshot, began).await)
+}
+
+impl Agent {
+    fn export(&mut self) -> Result<()> {
+        let receipts = self.sinks.otlp.as_ref().map(Otlp::take_receipts);
+        let snapshot = self.engine.snapshot(&receipts.unwrap_or_default());
+        self.sinks.publish(snapshot, &self.courier.outbox);
+        self.feed(Input::Export)
+    }
+
+    fn pass_on_effects(&mut self) -> Result<()> {
+        let effects = self.engine.take_effects();
+        self.sinks.print(effects.events.clone());
+        Input::of(effects).try_for_each(|input| self.feed(input))
+    }
+
+    fn feed(&mut self, input: Input) -> Result<()> {
+        for action in self.courier.feed(input) {
+            match action {
+                Action::TakeCheckpoint => {
+                    let (records, checkpoint) = self.engine.checkpoint();
+                    self.feed(Input::Checkpoint(records, checkpoint))?;
+                }
+                Action::Resume(checkpoint) => self.engine.resume(checkpoint),
+                Action::Print(records) => self.sinks.print(records),
+                Action::Locked => bail!(
+                    "another agent has taken --state-dir. This one ends, so that nothing is billed twice"
+                ),
+                Action::Disk(_) | Action::Send(_) | Action::Log(..) => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+fn boot_id(args: &RunArgs) -> Option<String> {
+    let id = std::fs::read_to_string(args.sources.proc_root.join("sys/kernel/random/boot_id"));
+    let id = id.inspect_err(|error| warn!("can't read the boot ID under --proc-root ({error}), so the agent's downtime is never billed"));
+    Some(id.ok()?.trim().to_owned())
 }
 
 /// Waits for any other agent to leave the folder, and returns the previous run's last checkpoint.
 /// A disk that fails or hangs holds nothing up.
-async fn open_store(args: &RunArgs, keeper: &mut Keeper, sinks: &mut Sinks) -> Option<Checkpoint> {
-    let (folder, mut has_waited) = (args.records.state_dir.as_ref()?, false);
+async fn open_ledger(
+    args: &RunArgs,
+    courier: &mut Courier,
+    sinks: &mut Sinks,
+) -> Option<Checkpoint> {
+    let mut has_waited = false;
     loop {
-        match timeout(WARM_UP, keeper.next()).await {
-            Ok(Notice::Resumed(checkpoint)) => return Some(checkpoint),
-            Ok(Notice::Locked) => {
-                if !std::mem::replace(&mut has_waited, true) {
-                    warn!(
-                        "waiting for the other agent that has {} to exit. This one bills nothing meanwhile",
-                        folder.display()
-                    );
-                    // Liveness probes need an answer. The other agent may have the port too.
-                    sinks.listen(args).await.ok();
+        let input = timeout(WARM_UP, courier.next()).await.ok()?;
+        let mut is_over = matches!(input, Input::Disk(_));
+        for action in courier.feed(input) {
+            match action {
+                Action::Resume(checkpoint) => return Some(checkpoint),
+                Action::Print(records) => sinks.print(records),
+                Action::Locked => {
+                    if !std::mem::replace(&mut has_waited, true) {
+                        let folder = args.records.state_dir.as_ref()?.display();
+                        warn!(
+                            "waiting for the other agent that has {folder} to exit. This one bills nothing meanwhile"
+                        );
+                        // Liveness probes need an answer. The other agent may have the port too.
+                        sinks.listen(args).await.ok();
+                    }
+                    sinks.keep_alive();
+                    is_over = false;
                 }
-                sinks.keep_alive();
+                _ => {}
             }
-            _ => return None,
         }
-    }
-}
-
-async fn close(mut engine: Engine, mut keeper: Keeper, mut sinks: Sinks) {
-    info!("stopping");
-    let began = Instant::now();
-    let (snapshot, checkpoint) = engine.close().await;
-    keeper.add(engine.take_records());
-    keeper.want_checkpoint();
-    sinks.make_room(&mut keeper);
-    keeper.flush(&checkpoint, began + STORING_TIME).await;
-    sinks.announce(engine.take_events(), &mut keeper);
-    let is_stored = keeper.stores();
-    let unsent = sinks
-        .close(snapshot, &mut keeper, began + STOP_TIME - LAST_WRITE)
-        .await;
-    let deadline = Instant::now() + LAST_WRITE;
-    keeper.set_room(0);
-    keeper.flush(&checkpoint, deadline).await;
-    match keeper.close(deadline).await + if is_stored { 0 } else { unsent } {
-        0 if unsent > 0 => info!("stopped. The ledger keeps the records that could not be sent"),
-        0 => {}
-        lost => error!("stopped, and {lost} records were lost"),
+        if is_over {
+            return None;
+        }
     }
 }
 

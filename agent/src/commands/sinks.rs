@@ -4,54 +4,44 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use futures_util::future::OptionFuture;
-use tokio::time::Instant;
+use gpuledger_bill::cli::WrongUsage;
 use tracing::info;
 
-use super::usage::WrongUsage;
 use crate::commands::cli::RunArgs;
-use crate::model::{Delivery, Event, Listing, Snapshot};
-use crate::sinks::Losses;
-use crate::sinks::otlp::{MAX_QUEUED, Otlp, Settings};
+use crate::model::{Event, Listing, Snapshot};
+use crate::outbox::Outbox;
+use crate::sinks::otlp::{Otlp, Settings};
 use crate::sinks::scrape::{Records, Server};
 use crate::sinks::stdout::{Format, Stdout};
-use crate::store::Keeper;
-
-/// Stored records are offered to the collector so many at a time.
-const PAGE: usize = 1024;
+use crate::system::clock;
 
 pub struct Sinks {
-    otlp: Option<Otlp>,
-    server: Option<Server>,
-    stdout: Option<Stdout>,
-    losses: Rc<Losses>,
+    pub otlp: Option<Otlp>,
+    pub server: Option<Server>,
+    pub stdout: Option<Stdout>,
     interval: Duration,
-    /// For the records that the collector has taken.
-    receipts: Vec<Delivery>,
 }
 
 impl Sinks {
-    /// All but the server, which waits for [`Sinks::listen`].
+    /// Starts all but the server, which waits for [`Sinks::listen`].
     pub fn start(args: &RunArgs, settings: Settings, interval: Duration) -> Result<Sinks> {
-        let (exports, node, losses) = (&args.exports, args.sources.node(), Rc::<Losses>::default());
+        let (exports, node) = (&args.exports, args.sources.node());
         let otlp = settings
             .pushes()
-            .then(|| Otlp::start(settings, node.clone(), losses.clone()))
-            .transpose()
-            .map_err(WrongUsage)?;
+            .then(|| Otlp::start(settings, node.clone()));
+        let otlp = otlp.transpose().map_err(WrongUsage)?;
+        let has_other_sink = otlp.is_some() || exports.listen.is_some();
         let format = exports
             .stdout
-            .or((otlp.is_none() && exports.listen.is_none()).then_some(Format::Table));
+            .or((!has_other_sink).then_some(Format::Table));
         let stdout = format
-            .map(|format| Stdout::start(format, node, losses.clone()))
+            .map(|format| Stdout::start(format, node))
             .transpose()?;
         Ok(Sinks {
             otlp,
             server: None,
             stdout,
-            losses,
             interval,
-            receipts: Vec::new(),
         })
     }
 
@@ -94,13 +84,8 @@ impl Sinks {
             || !self.stdout.as_ref().is_some_and(Stdout::is_closed)
     }
 
-    pub fn take_receipts(&mut self) -> Vec<Delivery> {
-        let counters = self.otlp.iter().flat_map(Otlp::take_receipts);
-        counters.chain(std::mem::take(&mut self.receipts)).collect()
-    }
-
-    pub fn publish(&mut self, snapshot: Snapshot, keeper: &Keeper) {
-        let snapshot = self.with_health(snapshot, keeper);
+    pub fn publish(&mut self, snapshot: Snapshot, outbox: &Outbox) {
+        let snapshot = self.with_health(snapshot, outbox);
         if let Some(stdout) = &mut self.stdout {
             stdout.publish(&snapshot);
         }
@@ -112,85 +97,22 @@ impl Sinks {
         }
     }
 
-    /// Sends these events, and the records that the keeper has ready.
-    pub fn announce(&mut self, events: Vec<Event>, keeper: &mut Keeper) {
-        let [fresh, deliverable] = keeper
-            .take_ready()
-            .map(|records| records.into_iter().map(Event::from));
+    pub fn print(&mut self, events: impl IntoIterator<Item = impl Into<Event>>) {
         if let Some(stdout) = &mut self.stdout {
-            events
-                .iter()
-                .cloned()
-                .chain(fresh)
-                .for_each(|event| stdout.announce(&event));
-        }
-        if let Some(otlp) = &self.otlp {
             events
                 .into_iter()
-                .chain(deliverable)
-                .for_each(|event| otlp.announce(event));
-            let has_room = otlp.waiting() < PAGE && otlp.queued() + 3 * PAGE < MAX_QUEUED;
-            keeper.set_room(if has_room { PAGE } else { 0 });
+                .for_each(|it| stdout.announce(&it.into()));
         }
     }
 
-    /// Asks for as many stored records as fit. A node that is being removed has no next run to send them.
-    pub fn make_room(&self, keeper: &mut Keeper) {
-        keeper.set_room(self.otlp.as_ref().map_or(0, |otlp| {
-            MAX_QUEUED.saturating_sub(otlp.queued() + 2 * PAGE)
-        }));
-    }
-
-    /// Waits for events that the collector has acknowledged or refused for good. It is safe to cancel.
-    pub async fn settled(&self) -> Vec<Rc<Event>> {
-        match &self.otlp {
-            Some(otlp) => otlp.settled().await,
-            None => std::future::pending().await,
-        }
-    }
-
-    pub fn settle(&mut self, events: Vec<Rc<Event>>, keeper: &mut Keeper) {
-        let receipts = events
-            .iter()
-            .filter_map(|event| keeper.settle(event.record()?));
-        self.receipts.extend(receipts.map(Delivery::Record));
-    }
-
-    /// Returns how many records missed the sink that fared worst.
-    pub async fn close(
-        mut self,
-        snapshot: Snapshot,
-        keeper: &mut Keeper,
-        deadline: Instant,
-    ) -> usize {
-        let snapshot = self.with_health(snapshot, keeper);
-        if let Some(stdout) = &mut self.stdout {
-            stdout.publish_last(&snapshot);
-        }
-        let scraped = self
-            .server
-            .take()
-            .map(|server| server.close(snapshot.clone(), deadline));
-        let pushed = self
-            .otlp
-            .as_mut()
-            .map(|otlp| otlp.close(snapshot, deadline, keeper.stores()));
-        let (_, unsent) = tokio::join!(OptionFuture::from(scraped), OptionFuture::from(pushed));
-        self.settle(
-            self.otlp.iter().flat_map(Otlp::take_settled).collect(),
-            keeper,
-        );
-        let unprinted = self.stdout.map(|stdout| stdout.flush(deadline.into_std()));
-        unsent.max(unprinted).unwrap_or(0)
-    }
-
-    fn with_health(&self, mut snapshot: Snapshot, keeper: &Keeper) -> Rc<Snapshot> {
+    pub fn with_health(&self, mut snapshot: Snapshot, outbox: &Outbox) -> Rc<Snapshot> {
         let agent = &mut snapshot.agent;
-        agent.exports_failed = self.losses.exports_failed.get();
-        agent.caps_exceeded += self.losses.events_dropped.get();
-        let takes_records = self.otlp.as_ref().is_some_and(Otlp::takes_events);
-        agent.records_refused = takes_records.then(|| self.losses.records_refused.get());
-        keeper.describe(agent);
+        agent.exports_failed = self.otlp.as_ref().map_or(0, Otlp::exports_failed);
+        if let Some(stdout) = &self.stdout {
+            agent.exports_failed += stdout.failed;
+            agent.caps_exceeded += stdout.dropped;
+        }
+        outbox.describe(agent, clock::time());
         Rc::new(snapshot)
     }
 }

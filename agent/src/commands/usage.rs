@@ -3,14 +3,10 @@
 use std::time::Duration;
 
 use anyhow::anyhow;
+use gpuledger_bill::cli::WrongUsage;
 
 use crate::commands::cli::{RunArgs, SourceArgs};
 use crate::sinks::otlp;
-
-/// A flag or variable that is wrong. It exits with 2, as the parser's own errors do.
-#[derive(Debug, thiserror::Error)]
-#[error("{0:#}")]
-pub struct WrongUsage(pub anyhow::Error);
 
 pub fn check_sources(sources: &SourceArgs) -> Result<(), WrongUsage> {
     for (of, labels) in [

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::ledger::Observation;
-use super::{Engine, time};
+use super::Engine;
+use super::core::Observation;
 use crate::model::{Condition, Listing, Presence, Source};
-use crate::node;
+use crate::system::clock::time;
 use crate::text::columns::device_name;
 use crate::text::timestamp;
+use crate::{listing, node};
 
 /// How long a listing waits for procfs.
 const RECHECK: Duration = Duration::from_millis(300);
@@ -28,8 +29,8 @@ impl Engine {
 
     pub fn listing(&mut self) -> Listing {
         self.observe(Observation::Tick);
-        let (node, time, tracker) = (&self.ledger.node, time(), self.tracker.health());
-        let mut rows = node::process_rows(node, time.now);
+        let (node, time, tracker) = (self.core.node(), time(), self.tracker.health());
+        let mut rows = listing::process_rows(node, time.now);
         // This program's own worker holds the devices only to look at them.
         rows.retain(|row| {
             row.presence != Presence::Open
@@ -39,7 +40,8 @@ impl Engine {
         let down = |source| sources.contains(&(source, false));
         let has_unresolved = !node::unresolved(node).is_empty();
         let knows_allocations = !(down(Source::Kubelet) || down(Source::Slurm) || has_unresolved);
-        let (devices, owners) = node::listing(node, rows, knows_allocations, time.now);
+        let (devices, owners) =
+            listing::listing(node, &self.work, rows, knows_allocations, time.now);
 
         let silent = (devices.iter())
             .filter(|it| it.condition == Condition::Silent && it.device.parent.is_none())
@@ -79,7 +81,7 @@ impl Engine {
         missing.extend(sentences.iter().filter(|it| it.0).map(|it| it.1.to_owned()));
         Listing {
             time: timestamp(time.wall),
-            node: self.ledger.name.clone(),
+            node: self.core.name.clone(),
             devices,
             owners,
             missing,

@@ -1,29 +1,30 @@
-//! The wiring: runs the sources, and feeds what they observe to the ledger.
+//! The wiring: runs the sources, and feeds what they observe to the core.
 
-mod ledger;
+pub mod core;
 mod listing;
 mod lookups;
 mod pauses;
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until, timeout};
 use tracing::warn;
 
+use self::core::{Core, Observation};
+use crate::listing::RecentWork;
 use crate::model::{
-    ApiReport, Checkpoint, Delivery, Event, GpuReport, HostNames, HostQuery, NameQuery, Names,
-    Record, SlurmReport, Snapshot, Source, Time,
+    ApiReport, Checkpoint, Effects, GpuReport, HostNames, HostQuery, NameQuery, Names, Receipt,
+    Record, SlurmReport, Snapshot, Source,
 };
 use crate::sources::gpu::GpuSource;
 use crate::sources::kubelet::{KubeletReport, KubeletSource};
 use crate::sources::pods::{ApiSource, Folders};
 use crate::sources::tracker::{Drained, TrackerError, TrackerSource};
 use crate::sources::{gpu, host, kubelet, pods, slurm, tracker};
-use crate::system::clock;
+use crate::system::clock::{self, time};
 use crate::text::printable;
 use crate::{books, node};
-use ledger::{Ledger, Observation};
 use lookups::Lookups;
 use pauses::Pauses;
 
@@ -31,7 +32,7 @@ use pauses::Pauses;
 const MAX_ACCOUNTS: usize = 12_288;
 /// Reports that a source can send before it has to wait.
 const BACKLOG: usize = 32;
-/// When the ledger hears the time later than this, the agent has stalled.
+/// When the core hears the time later than this, the agent has stalled.
 const LONGEST_DELAY: Duration = Duration::from_secs(3);
 const LAST_DRAINS: Duration = Duration::from_secs(2);
 const LAST_LOOK_UP: Duration = Duration::from_secs(1);
@@ -56,7 +57,10 @@ pub struct Settings {
 }
 
 pub struct Engine {
-    ledger: Ledger,
+    core: Core,
+    /// The records and events that the caller has yet to take, and the requests that the sources have yet to get.
+    effects: Effects,
+    work: RecentWork,
     tracker: TrackerSource,
     gpu: GpuSource,
     gpu_reports: mpsc::Receiver<GpuReport>,
@@ -75,18 +79,9 @@ pub struct Engine {
     behind_tracker: Option<Observation>,
     /// Whether the devices that each process holds open are shown, so that a close matters.
     shows_holders: bool,
-    /// When the ledger must hear that time has passed, if no source has spoken by then.
+    /// When the core must hear that time has passed, if no source has spoken by then.
     tick: Instant,
-    patience: Duration,
-    /// Whether the cap on accounts has been logged.
-    is_full: bool,
-}
-
-fn time() -> Time {
-    Time {
-        now: clock::now(),
-        wall: SystemTime::now(),
-    }
+    longest_wait: Duration,
 }
 
 impl Engine {
@@ -98,7 +93,7 @@ impl Engine {
             settings.node.look_back = settings.interval;
         }
         let (kube_api, sample_interval) = (settings.node.kube_api, settings.node.sample_interval);
-        let ledger = ledger::Settings {
+        let core = core::Settings {
             books: books::Settings {
                 node: settings.node.name.clone(),
                 interval: settings.interval,
@@ -122,7 +117,9 @@ impl Engine {
         let (slurm_sender, slurm_reports) = mpsc::channel(1);
         slurm::start(settings.slurm, slurm_sender);
         Ok(Engine {
-            ledger: Ledger::new(ledger, time()),
+            core: Core::new(core, time()),
+            effects: Effects::default(),
+            work: RecentWork::default(),
             tracker,
             gpu: GpuSource::start(settings.gpu, gpu_sender),
             gpu_reports,
@@ -138,8 +135,7 @@ impl Engine {
             behind_tracker: None,
             shows_holders: interactive,
             tick: Instant::now(),
-            patience: sample_interval * 2,
-            is_full: false,
+            longest_wait: sample_interval * 2,
         })
     }
 
@@ -172,19 +168,19 @@ impl Engine {
                 (false, _) => {}
             }
         }
-        self.pauses.heed_claims(self.ledger.node.awaits_rebind());
+        self.pauses.heed_claims(self.core.node().awaits_rebind());
         self.follow_pauses();
-        let requests = self.ledger.node.take_requests();
+        let requests = std::mem::take(&mut self.effects.requests);
         if requests.ask_kubelet {
             self.kubelet.ask_soon();
         }
-        if requests.look_up_names || self.ledger.node.awaits_names() {
+        if requests.look_up_names || self.core.node().awaits_names() {
             self.lookups.want();
         }
-        if self.ledger.node.awaits_names() {
+        if self.core.node().awaits_names() {
             self.host_lookups.want();
         }
-        let node = &self.ledger.node;
+        let node = self.core.node();
         self.lookups
             .begin_if_due(|| Some(node.name_query(clock::now())));
         self.host_lookups
@@ -192,29 +188,27 @@ impl Engine {
         if let Some((api, query)) = self.api.as_ref().zip(requests.ask_api) {
             api.ask(query);
         }
-        for warning in self.ledger.node.take_warnings() {
-            warn!("{}", printable(&warning));
-        }
-        if self.ledger.refusals() > 0 && !std::mem::replace(&mut self.is_full, true) {
-            warn!(
-                "there are {MAX_ACCOUNTS} open accounts, so the new owners of the largest users and namespaces \
-                 share one account for each of those. Later cases are only counted"
-            );
-        }
-        for fault in self.ledger.node.take_faults() {
-            warn!(
-                "{}. It is ignored: the pod is billed for the device IDs that can be read, and is never called unrequested",
-                printable(&fault.to_string())
-            );
-        }
     }
 
     fn observe(&mut self, observation: Observation) {
-        self.ledger.observe(time(), observation);
-        self.tick = Instant::now() + self.patience;
+        let effects = self.core.observe(time(), observation);
+        self.note(effects);
+        self.tick = Instant::now() + self.longest_wait;
     }
 
-    /// Holds an observation back until the tracker has been drained. The ledger then knows every
+    fn note(&mut self, mut effects: Effects) {
+        self.work.follow(self.core.node(), &mut effects);
+        effects
+            .warnings
+            .iter()
+            .for_each(|it| warn!("{}", printable(it)));
+        self.effects.records.append(&mut effects.records);
+        self.effects.events.append(&mut effects.events);
+        self.effects.has_new_holder |= effects.has_new_holder;
+        self.effects.requests.absorb(effects.requests);
+    }
+
+    /// Holds an observation back until the tracker has been drained. The core then knows every
     /// process that it can concern, and whether that is alive.
     fn observe_after_tracker(&mut self, mut observation: Observation) {
         let samples = match &mut observation {
@@ -232,7 +226,8 @@ impl Engine {
     fn observe_drained(&mut self, drained: Drained) {
         let time = time();
         for report in drained.reports {
-            self.ledger.observe(time, Observation::Process(report));
+            let effects = self.core.observe(time, Observation::Process(report));
+            self.note(effects);
         }
         if let Some(mut observation) = self.behind_tracker.take() {
             if let Observation::Gpu(GpuReport::Samples(samples)) = &mut observation {
@@ -252,14 +247,14 @@ impl Engine {
 
     /// Whether every source has been tried, the GPUs have a first window, and the owners have their names.
     pub fn is_warm(&self) -> bool {
-        self.tracker.health().has_scanned && self.ledger.node.is_warm()
+        self.tracker.health().has_scanned && self.core.node().is_warm()
     }
 
     /// Goes on without a driver that is still starting, so that allocations can be shown.
     pub async fn stop_waiting_for_driver(&mut self) {
         self.gpu.hurry();
-        while !self.ledger.node.knows_devices()
-            || self.ledger.node.awaits_names()
+        while !self.core.node().knows_devices()
+            || self.core.node().awaits_names()
             || !self.tracker.health().has_scanned
         {
             self.step().await;
@@ -267,42 +262,36 @@ impl Engine {
     }
 
     /// The books now. Utilization covers the time since the previous snapshot.
-    pub fn snapshot(&mut self) -> Snapshot {
+    pub fn snapshot(&mut self, receipts: &[Receipt]) -> Snapshot {
         self.gpu.note_export();
         let time = time();
-        let mut snapshot = self.ledger.snapshot(time);
+        let (mut snapshot, effects) = self.core.snapshot(time, receipts);
+        self.note(effects);
+        self.work.forget_absent(self.core.node());
         self.pauses.warn_if_overdue(time.now);
         let pause = self.pauses.current(time.now);
         snapshot.agent.pause_age = pause.map(|it| it.age).unwrap_or_default();
         with_tracker(snapshot, &self.tracker)
     }
 
-    pub fn take_events(&mut self) -> Vec<Event> {
-        self.ledger.take_events()
+    /// The records and events since this was last called.
+    pub fn take_effects(&mut self) -> Effects {
+        let mut effects = std::mem::take(&mut self.effects);
+        self.effects.requests = std::mem::take(&mut effects.requests);
+        effects
     }
 
-    pub fn take_records(&mut self) -> Vec<Record> {
-        self.ledger.take_records()
-    }
-
-    /// Whether an owner holds a device of which the last checkpoint knows nothing. A crash would leave its downtime unbilled.
-    pub fn has_outgrown_checkpoint(&mut self) -> bool {
-        self.ledger.node.take_new_holders()
-    }
-
-    /// The checkpoint, and the records that have been closed before it.
+    /// The checkpoint, and the records that have been closed before it and not taken.
     pub fn checkpoint(&mut self) -> (Vec<Record>, Checkpoint) {
-        let checkpoint = self.ledger.checkpoint(time());
-        (self.ledger.take_records(), checkpoint)
+        let (checkpoint, effects) = self.core.checkpoint(time());
+        self.note(effects);
+        (std::mem::take(&mut self.effects.records), checkpoint)
     }
 
     /// Goes on from the previous run's last checkpoint.
     pub fn resume(&mut self, checkpoint: Checkpoint) {
-        self.ledger.resume(checkpoint);
-    }
-
-    pub fn acknowledge(&mut self, deliveries: &[Delivery]) {
-        self.ledger.acknowledge(deliveries);
+        let effects = self.core.resume(checkpoint);
+        self.note(effects);
     }
 
     pub fn release_driver(&mut self) {
@@ -342,8 +331,8 @@ impl Engine {
             warn!("procfs doesn't answer, so the last samples are not billed");
         }
         // An owner that came just now still gets its names on its usage record.
-        if self.ledger.node.awaits_names() {
-            let (node, now) = (&self.ledger.node, clock::now());
+        if self.core.node().awaits_names() {
+            let (node, now) = (self.core.node(), clock::now());
             let (names, host) = tokio::join!(
                 timeout(
                     LAST_LOOK_UP,
@@ -355,7 +344,8 @@ impl Engine {
             let host = host.into_iter().flatten().map(Observation::Host);
             names.chain(host).for_each(|answer| self.observe(answer));
         }
-        let (snapshot, checkpoint) = self.ledger.close(time());
+        let (snapshot, checkpoint, effects) = self.core.close(time());
+        self.note(effects);
         (with_tracker(snapshot, &self.tracker), checkpoint)
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::{Device, Number, Owner, Pid, Record, Text};
+use super::{Device, Label, Number, Owner, Pid, Record, Text, device_labels, owner_labels};
 
 #[derive(Clone, Debug)]
 pub struct Event {
@@ -14,6 +14,17 @@ pub struct Event {
 }
 
 impl Event {
+    /// The labels of the device and the owner. An XID has no owner: the driver doesn't say who caused it.
+    pub fn labels(&self) -> Vec<Label> {
+        match &self.kind {
+            EventKind::Usage(record) => record.labels.to_vec(),
+            EventKind::Unrequested { device, owner, .. } => {
+                [device_labels(device), owner_labels(owner)].concat()
+            }
+            EventKind::Xid { device, .. } => device_labels(device),
+        }
+    }
+
     pub fn record(&self) -> Option<&Record> {
         match &self.kind {
             EventKind::Usage(record) => Some(record),

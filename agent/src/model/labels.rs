@@ -1,51 +1,11 @@
-//! The labels of devices and owners.
+//! The labels of owners, and of their records.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::{Device, Info, Job, Owner, PodIdentity, Text};
+use gpuledger_bill::model::*;
+use gpuledger_bill::text::owner_name_in;
 
-pub type Label = (Cow<'static, str>, Text);
-
-pub const NODE_NAME: &str = "k8s.node.name";
-pub const OWNER_KIND: &str = "gpu.owner.kind";
-pub const DEVICE_ID: &str = "hw.id";
-pub const MODEL: &str = "hw.model";
-pub const PARENT: &str = "hw.parent";
-pub const MIG_PROFILE: &str = "gpu.mig.profile";
-/// How much of a physical GPU an account's device is. Records show this label as a number.
-pub const DEVICE_SHARE: &str = "gpu.device.share";
-pub const RESERVATION: &str = "gpu.allocation.reservation";
-pub const LEDGER_ID: &str = "gpu.ledger.id";
-pub const NAMESPACE: &str = "k8s.namespace.name";
-pub const POD_NAME: &str = "k8s.pod.name";
-pub const POD_UID: &str = "k8s.pod.uid";
-pub const CONTAINER_NAME: &str = "k8s.container.name";
-pub const CONTAINER_ID: &str = "container.id";
-pub const WORKLOAD_KIND: &str = "gpu.workload.kind";
-pub const WORKLOAD_NAME: &str = "gpu.workload.name";
-/// The name that Docker or Podman has for a container.
-pub const RUNTIME_NAME: &str = "container.name";
-pub const IMAGE: &str = "container.image.name";
-pub const COMPOSE_PROJECT: &str = "container.label.com.docker.compose.project";
-pub const USER_ID: &str = "user.id";
-pub const USER_NAME: &str = "user.name";
-pub const BATCH_JOB: &str = "batch.job.id";
-pub const SLURM_ACCOUNT: &str = "slurm.account";
-pub const SLURM_PARTITION: &str = "slurm.partition";
-pub const RESOURCE: &str = "gpu.resource.name";
-pub const SLURM_JOB: &str = "slurm.job.id";
-pub const UNIT: &str = "systemd.unit";
-
-pub fn device_labels(device: &Device) -> Vec<Label> {
-    known([
-        (DEVICE_ID, Some(&device.id.0)),
-        (MODEL, device.model.as_ref()),
-        (PARENT, device.parent.as_ref().map(|parent| &parent.0)),
-        (MIG_PROFILE, device.mig().map(|mig| &mig.profile)),
-    ])
-    .collect()
-}
+use super::{Info, Job, Owner, PodIdentity};
 
 /// The owner's kind and identity.
 pub fn owner_labels(owner: &Owner) -> Vec<Label> {
@@ -117,16 +77,6 @@ fn add_pod(labels: &mut Vec<Label>, pod: &PodIdentity, container: Option<&Text>)
     }
 }
 
-/// Leaves out empty values too, as Prometheus does.
-pub fn known<'a, Key: Into<Cow<'static, str>>>(
-    labels: impl IntoIterator<Item = (Key, Option<&'a Text>)>,
-) -> impl Iterator<Item = Label> {
-    labels.into_iter().filter_map(|(key, value)| {
-        let value = value.filter(|value| !value.is_empty())?;
-        Some((key.into(), value.clone()))
-    })
-}
-
 /// All labels of an account's record, or with no `owner` of a GPU's.
 pub fn record_labels(
     node: &Text,
@@ -144,7 +94,7 @@ pub fn record_labels(
         .chain(device_labels(device))
         .chain(owner.into_iter().flat_map(owner_labels))
         .chain(known([
-            ("gpu.sharing", sharing.as_ref()),
+            (SHARING, sharing.as_ref()),
             (RESOURCE, resource),
             (RESERVATION, reservation.as_ref()),
             (DEVICE_SHARE, share.as_ref()),
@@ -152,15 +102,19 @@ pub fn record_labels(
         .collect()
 }
 
-pub fn label<'a>(labels: &'a [Label], key: &str) -> Option<&'a Text> {
-    labels
-        .iter()
-        .find(|label| label.0 == key)
-        .map(|(_, value)| value)
+/// An owner in a few words, as [`owner_name_in`] gives them.
+pub fn owner_name(owner: &Owner) -> String {
+    owner_name_in(&owner_labels(owner))
 }
 
-/// Whether a label is one of [`owner_labels`].
-pub fn names_owner(key: &str) -> bool {
-    [OWNER_KIND, WORKLOAD_KIND, WORKLOAD_NAME].contains(&key)
-        || !(key == NODE_NAME || key.starts_with("hw.") || key.starts_with("gpu."))
+/// Whose OTLP Resource something belongs to: an owner's labels without its container's name, sorted. The node's has none.
+pub type Subject = Vec<Label>;
+
+/// The subject of a row or an event that has these labels.
+pub fn subject(mut labels: Vec<Label>) -> Subject {
+    let nobody = [Owner::Idle, Owner::Unattributed].map(|owner| owner.kind());
+    let is_owned = label(&labels, OWNER_KIND).is_some_and(|kind| !nobody.contains(&&**kind));
+    labels.retain(|(key, _)| is_owned && names_owner(key) && key != CONTAINER_NAME);
+    labels.sort();
+    labels
 }

@@ -1,10 +1,11 @@
 //! What the log directories, the cgroup tree and the API server say of pods.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use super::{
-    ContainerId, ControllerKind, DeviceId, Moment, PciAddress, PodName, PodUid, Text, Workload,
+    ContainerId, ControllerKind, DeviceId, Moment, Pause, PciAddress, PodName, PodUid, Text,
+    Workload,
 };
 
 /// What the ledger wants to know from the node's folders.
@@ -99,20 +100,6 @@ pub struct ClaimedDevice {
     pub is_admin: bool,
     /// What it takes of a device that several claims share, by the capacity's name.
     pub consumed: BTreeMap<Text, f64>,
-}
-
-/// A time for which the agent lets go of the driver, so that another program can change it.
-#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct Pause {
-    pub cause: String,
-    pub age: Duration,
-}
-
-impl Pause {
-    /// No driver upgrade takes this long, so something is stuck.
-    pub fn is_overdue(&self) -> bool {
-        self.age > Duration::from_secs(30 * 60)
-    }
 }
 
 /// One report from the API server. An answer to an [`ApiQuery`] is `None` if it can't be had now.

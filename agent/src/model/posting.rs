@@ -1,14 +1,12 @@
 //! What the rules hand to the books.
 
-use std::time::Duration;
-
-use super::{Attribution, GpuEngine, ProcessId};
+use super::{Attribution, Figure};
 
 /// Names a device for as long as its labels stay the same. Never reused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DeviceKey(pub u64);
 
-/// Names an owner, even before its labels are known. Never reused.
+/// Names an owner. An owner that waits for its labels has a key that is never reused, and then one that follows from them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct OwnerKey(pub u64);
 
@@ -43,47 +41,25 @@ impl DeviceKey {
     }
 }
 
-/// Energy is in millijoules, memory time in byte-seconds, and the rest in nanoseconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Quantity {
-    /// These are in physical GPUs.
-    Held,
-    Unmeasured,
-    /// The part of the unmeasured time in which the agent was down.
-    Bridged,
-    Work(GpuEngine),
-    /// The part of the busy time that was not measured for each process.
-    Apportioned,
-    /// Only a GPU's own records have these two: the time that the agent saw, and the part that nobody held.
-    Observed,
-    Unallocated,
-    /// Wall time.
-    Unrequested,
-    Energy,
-    MemoryTime,
-}
-
-pub const BUSY: Quantity = Quantity::Work(GpuEngine::Sm);
-
-/// An amount for an account. An amount of 0 counts too: it says that the quantity is known.
+/// An amount for an account. An amount of 0 counts too: it says that the figure is known.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Posting {
     pub account: AccountKey,
-    pub quantity: Quantity,
+    pub figure: Figure,
     pub amount: u64,
     pub attribution: Attribution,
-    /// The process that the driver charged for it. Only that is evidence of unrequested use.
-    pub witness: Option<ProcessId>,
+    /// Whether a process sample names this owner.
+    pub is_sampled: bool,
 }
 
 impl Posting {
-    pub fn measured(account: AccountKey, quantity: Quantity, amount: u64) -> Posting {
+    pub fn measured(account: AccountKey, figure: Figure, amount: u64) -> Posting {
         Posting {
             account,
-            quantity,
+            figure,
             amount,
             attribution: Attribution::Measured,
-            witness: None,
+            is_sampled: false,
         }
     }
 }
@@ -92,11 +68,7 @@ impl Posting {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Division {
     pub device: DeviceKey,
-    pub quantity: Quantity,
+    pub figure: Figure,
     pub total: u64,
     pub postings: Vec<Posting>,
-}
-
-pub fn nanos(duration: Duration) -> u64 {
-    u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)
 }

@@ -1,6 +1,6 @@
 //! What the tracker sees.
 
-use super::{ContainerId, DeviceNumber, Job, Minor, Moment, Pid, PodUid, Text, Uid};
+use super::{ContainerId, DeviceNode, Job, Moment, Pid, PodUid, Text, Uid};
 
 /// A process, which is its PID plus its start time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -42,19 +42,6 @@ pub enum Scope {
     Container(ContainerId),
     Unit(Text),
     Host,
-}
-
-/// A device node that matters, told by its number.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
-)]
-pub enum DeviceNode {
-    /// `/dev/nvidiaN`.
-    Gpu(Minor),
-    /// `nvidiactl`, modeset, UVM or caps: the driver, but no one GPU.
-    Driver,
-    /// A vfio group or cdev.
-    Vfio(DeviceNumber),
 }
 
 /// One report from the tracker. Repeating one does no harm.

@@ -4,7 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::{Device, DeviceId, Intensity, Millijoules, Owner, Sensors, Serial, Text, TrackerMode};
+use super::{
+    AllocationState, Attribution, Device, DeviceId, Intensity, Millijoules, Owner, Sensors, Serial,
+    Sharing, Source, Text, TrackerMode,
+};
 
 #[derive(Clone, Debug)]
 pub struct Snapshot {
@@ -115,13 +118,6 @@ pub struct Receipt {
     pub ending: u32,
 }
 
-/// What a collector has acknowledged of an ended account.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Delivery {
-    Counters(Receipt),
-    Record(Receipt),
-}
-
 /// What can change about an account.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Info {
@@ -131,47 +127,6 @@ pub struct Info {
     pub resource: Option<Text>,
     /// Whether a pod of KAI or Run:ai holds the device only on behalf of other pods. Only records say so.
     pub is_reservation: bool,
-}
-
-macro_rules! label_values {
-    ($(#[$attribute:meta])* $name:ident { $($variant:ident = $value:literal),+ }) => {
-        $(#[$attribute])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub enum $name {
-            $($variant),+
-        }
-
-        impl $name {
-            pub const ALL: &[Self] = &[$(Self::$variant),+];
-
-            pub fn name(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $value),+
-                }
-            }
-        }
-    };
-}
-
-label_values! {
-    /// `gpu.allocation.state`
-    #[derive(serde::Serialize, serde::Deserialize)]
-    AllocationState { Allocated = "allocated", Unrequested = "unrequested", Exempt = "exempt", Unknown = "unknown" }
-}
-label_values! {
-    /// `gpu.attribution`
-    Attribution { Measured = "measured", Apportioned = "apportioned", Unavailable = "unavailable" }
-}
-label_values! {
-    /// `gpu.sharing`
-    Sharing {
-        None = "none", Replica = "replica", Mps = "mps", Mig = "mig",
-        Fraction = "fraction", Vgpu = "vgpu", Passthrough = "passthrough"
-    }
-}
-label_values! {
-    /// The `source` of `gpuledger.source.up`.
-    Source { Nvml = "nvml", Tracker = "tracker", Kubelet = "kubelet", KubeApi = "kube_api", Slurm = "slurm", Store = "store" }
 }
 
 /// A claim or device ID that should name a GPU, and names none that is known.

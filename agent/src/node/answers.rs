@@ -41,7 +41,7 @@ pub struct Answers {
     /// The directory's revision that `resolution` stands on. `None` when anything else has changed.
     resolved: Option<u64>,
     faults: BTreeSet<(PodName, String)>,
-    new_faults: Vec<Fault>,
+    pub new_faults: Vec<Fault>,
     /// The GPUs whose missing size has been logged.
     sizeless: BTreeSet<DeviceId>,
 }
@@ -223,10 +223,6 @@ impl Answers {
             "NVML doesn't tell the memory size of {gpu}, so the sizes in pods' annotations can't be used. Each pod is billed \
              for its tokens, or where it has none, the pod that reserves the GPU is billed for all of it"
         )).collect()
-    }
-
-    pub fn take_faults(&mut self) -> Vec<Fault> {
-        std::mem::take(&mut self.new_faults)
     }
 
     /// Remembers which device a pod uses, for tokens that don't say.

@@ -3,13 +3,11 @@
 use std::time::Duration;
 
 use super::facts::Node;
-use super::occupancy::Occupancy;
 use super::owners::OriginId;
 use super::sharers::Sharers;
 use crate::model::{
-    AccountKey, AllocationState, Conduct, Coverage, Device, DeviceKey, DeviceKind, DeviceNode,
-    DriverPid, Evidence, Exemption, GpuEngine, LONGEST_TICK, Lifetime, Moment, OwnedSample, Owner,
-    OwnerKey, ProcessId, ProcessSample, Standing, Tenure, Window, nanos,
+    AllocationState, Device, DeviceKey, DeviceKind, DeviceNode, DriverPid, Evidence, GpuEngine,
+    LONGEST_TICK, Lifetime, Moment, OwnedSample, OwnerKey, ProcessId, ProcessSample, Window, nanos,
 };
 
 /// For a device's latest window, if it has one. `sharers` are those of the whole window.
@@ -168,78 +166,4 @@ fn openers(
         owners(node, found.iter().map(|it| Some(it.0))),
         owners(node, visitors.map(|it| Some(it.0))),
     )
-}
-
-pub fn tenure(occupancy: &Occupancy, coverage: Coverage) -> Tenure {
-    Tenure {
-        share: occupancy.share(),
-        // The state outlasts the owner by the wait for its last ticks, and that wait isn't counted.
-        is_unrequested: occupancy.state == AllocationState::Unrequested
-            && (occupancy.is_using || occupancy.contexts > 0),
-        coverage,
-    }
-}
-
-/// For each account whose allocation state may have changed.
-pub fn conduct(node: &Node, now: Moment) -> Vec<(AccountKey, Conduct)> {
-    let is_open = |(key, it): &(&AccountKey, &Occupancy)| {
-        key.owner.is_real() && !(it.allocation.is_some() && it.state == AllocationState::Allocated)
-    };
-    let conduct = |(key, occupancy): (&AccountKey, &Occupancy)| {
-        let (owner, state) = (
-            occupancy.owner.as_ref()?,
-            node.devices.states.get(&key.device)?,
-        );
-        let marked = occupancy
-            .processes
-            .iter()
-            .filter(|(_, is_marked)| **is_marked)
-            .map(|(id, _)| *id);
-        // A job's GPUs are fixed before it starts, so any of its processes can testify.
-        let is_known_job = matches!(&**owner, Owner::Slurm(job) if node.answers.resolution.jobs.contains_key(&job.id));
-        let lived_through = |id: &ProcessId| {
-            let exchange = node.answers.exchange;
-            is_known_job
-                || exchange
-                    .is_some_and(|it| node.processes.lived_through(*id, it.asked, it.arrived))
-        };
-        let conduct = Conduct {
-            state: occupancy.state,
-            standing: match occupancy.allocation {
-                Some(_) => Standing::Holds,
-                None => node.answers.standing(owner, &state.device, &node.directory),
-            },
-            has_left: !occupancy
-                .processes
-                .keys()
-                .any(|id| node.processes.is_alive(*id)),
-            is_using: occupancy
-                .used
-                .is_some_and(|used| now.since(used) <= state.grace()),
-            witness: marked.into_iter().find(lived_through),
-            is_exempt: node
-                .settings
-                .exemptions
-                .iter()
-                .any(|exemption| covers(exemption, owner)),
-        };
-        Some((*key, conduct))
-    };
-    node.occupancies
-        .all
-        .iter()
-        .filter(is_open)
-        .filter_map(conduct)
-        .collect()
-}
-
-fn covers(exemption: &Exemption, owner: &Owner) -> bool {
-    match (exemption, owner) {
-        (Exemption::Namespace(glob), Owner::Pod { pod, .. }) => pod
-            .name
-            .as_ref()
-            .is_some_and(|name| glob.matches(&name.namespace)),
-        (Exemption::Unit(glob), Owner::Unit(unit, _)) => glob.matches(unit),
-        _ => false,
-    }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::allocation::{Answer, Fault, Use};
+use super::allocation::{Answer, Use};
 use super::answers::Answers;
 use super::devices::Devices;
 use super::directory::Directory;
@@ -13,11 +13,9 @@ use super::occupancy::{Change, Occupancies, Occupancy};
 use super::owners::Owners;
 use super::processes::Processes;
 use super::rebinds::Rebinds;
-use super::sharers::Sharers;
 use crate::model::{
-    AccountKey, Activity, AllocationState, ApiQuery, ApiReport, Attribution, Coverage, Device,
-    DeviceId, DeviceKey, DeviceKind, DeviceNode, Exemption, HostNames, Moment, Names, Owner,
-    OwnerKey, PodUid, Posting, ProcessId, ProcessReport, Sample, SlurmReport, Text,
+    AccountKey, ApiReport, Coverage, Device, DeviceId, DeviceKey, DeviceNode, Exemption, HostNames,
+    Moment, Names, Owner, OwnerKey, PodUid, ProcessId, ProcessReport, Requests, SlurmReport, Text,
 };
 
 /// How often the tables of processes, owners and names are cleared of what has gone.
@@ -36,33 +34,35 @@ pub struct Settings {
     pub exemptions: Vec<Exemption>,
 }
 
-/// What the node would like its sources to do.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Requests {
-    pub ask_kubelet: bool,
-    pub look_up_names: bool,
-    pub ask_api: Option<ApiQuery>,
+/// What the node has to tell after a review.
+#[derive(Default)]
+pub struct News {
+    pub changes: Vec<Change>,
+    /// The owners who have just been found to use a device without asking, each with a process that shows it.
+    pub accused: Vec<(AccountKey, ProcessId)>,
+    /// Whether an owner may have come to hold a device, or got its names.
+    pub has_new_holder: bool,
+    pub requests: Requests,
+    pub warnings: Vec<String>,
 }
 
 pub struct Node {
     pub(super) settings: Settings,
-    pub(super) devices: Devices,
-    pub(super) processes: Processes,
-    pub(super) directory: Directory,
-    pub(super) owners: Owners,
-    pub(super) answers: Answers,
-    pub(super) holders: Holders,
-    pub(super) occupancies: Occupancies,
+    pub(crate) devices: Devices,
+    pub(crate) processes: Processes,
+    pub(crate) directory: Directory,
+    pub(crate) owners: Owners,
+    pub(crate) answers: Answers,
+    pub(crate) holders: Holders,
+    pub(crate) occupancies: Occupancies,
     pub(super) rebinds: Rebinds,
     pub(super) refused_processes: u64,
-    has_new_holders: bool,
     swept: Moment,
-    requests: Requests,
-    warnings: Vec<String>,
+    pub(super) news: News,
 }
 
 impl Node {
-    pub fn new(settings: Settings, now: Moment) -> Node {
+    pub fn new(settings: Settings, salt: u128, now: Moment) -> Node {
         Node {
             devices: Devices::new(settings.sample_interval),
             processes: Processes::default(),
@@ -71,16 +71,14 @@ impl Node {
                 settings.expects_kubelet,
                 settings.exports_namespace_labels,
             ),
-            owners: Owners::new(),
+            owners: Owners::new(salt),
             answers: Answers::new(now),
             holders: Holders::default(),
             occupancies: Occupancies::default(),
             rebinds: Rebinds::default(),
             refused_processes: 0,
-            has_new_holders: false,
             swept: now,
-            requests: Requests::default(),
-            warnings: Vec::new(),
+            news: News::default(),
             settings,
         }
     }
@@ -97,8 +95,8 @@ impl Node {
             } => {
                 let (origin, is_new) = self.owners.admit(Origin::Cgroup(cgroup), now);
                 self.processes.see(process, name, origin, now);
-                self.requests.ask_kubelet |= is_new;
-                self.requests.look_up_names |= is_new;
+                self.news.requests.ask_kubelet |= is_new;
+                self.news.requests.look_up_names |= is_new;
             }
             ProcessReport::Opened { process, node } => self.processes.open(process, node, now),
             ProcessReport::Holds { process, nodes } => self.processes.hold(process, nodes),
@@ -122,14 +120,14 @@ impl Node {
                     == Some(uid)
             })
         };
-        self.warnings.extend(self.answers.observe(
+        self.news.warnings.extend(self.answers.observe(
             answer,
             now,
             &self.directory,
             &self.settings.name,
             works,
         ));
-        self.requests.look_up_names = true;
+        self.news.requests.look_up_names = true;
     }
 
     pub fn observe_names(&mut self, names: Names, now: Moment) {
@@ -169,178 +167,47 @@ impl Node {
         for state in self.devices.states.values_mut() {
             state.silent_since = now;
         }
-        self.requests.ask_kubelet = true;
-        self.requests.look_up_names = true;
+        self.news.requests.ask_kubelet = true;
+        self.news.requests.look_up_names = true;
     }
 
     pub fn observe_failure(&mut self, gpu: &DeviceId) {
         self.devices.fail(gpu);
     }
 
-    /// Takes what a sample says of the physical GPU. Its activities follow one by one.
-    pub fn observe_gpu(&mut self, sample: &Sample, now: Moment) -> Option<DeviceKey> {
-        let (gpu, state) = self.devices.get_mut(&sample.gpu)?;
-        state.note_sample(sample.at, sample.period, now);
-        (state.is_metered, state.sensors, state.activity) =
-            (sample.energy.is_some(), sample.sensors, None);
-        for owner in [OwnerKey::IDLE, OwnerKey::UNATTRIBUTED]
-            .into_iter()
-            .filter(|_| sample.energy.is_some())
-        {
-            self.enter(gpu.account(owner), now);
-        }
-        Some(gpu)
-    }
-
-    /// Takes a device's contexts. Returns its key, and who shared it at any time in the window.
-    pub fn observe_activity(
-        &mut self,
-        activity: Activity,
-        sample: &Sample,
-        now: Moment,
-    ) -> Option<(DeviceKey, Sharers)> {
-        let device = self.devices.key(&activity.device)?;
-        let state = self.devices.states.get(&device)?;
-        // A divided GPU's own activity only says that its parts are unknown.
-        if state.device.kind == DeviceKind::Divided {
-            return None;
-        }
-        let is_vgpu = state.device.kind == DeviceKind::Vgpu;
-        let has_ticked = activity
-            .window
-            .as_ref()
-            .is_none_or(|window| !window.length.is_zero());
-        let mut sharers = Sharers::find(
-            &state.sharers,
-            &activity,
-            sample.at,
-            &self.processes,
-            &self.owners,
-            self.holders.on(device),
-        );
-        for (_, occupancy) in self.occupancies.all.range_mut(device.accounts()) {
-            let was_using = occupancy.is_using;
-            occupancy.clear_sample();
-            occupancy.is_using = was_using && !has_ticked;
-        }
-        self.enter(device.account(OwnerKey::UNATTRIBUTED), now);
-        for (context, (_, origin)) in activity.contexts.iter().flatten().zip(&sharers.contexts) {
-            let process = self.processes.at(context.pid, sample.at).map(|(id, _)| id);
-            let is_using = context.memory > Some(0) && !sharers.mps_servers.contains(&context.pid);
-            let occupancy = self.enter(device.account(self.owners.key(*origin)), now);
-            occupancy.contexts += 1;
-            occupancy.memory = occupancy
-                .memory
-                .zip(context.memory)
-                .map(|(sum, bytes)| sum.saturating_add(bytes));
-            occupancy.is_using |= is_using;
-            (occupancy.used, occupancy.active) =
-                (Some(now).filter(|_| is_using).or(occupancy.used), now);
-            process
-                .into_iter()
-                .for_each(|process| occupancy.add_process(process, is_using));
-        }
-        if is_vgpu {
-            self.enter(device.account(self.vm_on(device)), now).memory = activity.memory_used;
-        }
-
-        let has_holder = self.holders.sole(device).is_some();
-        let state = self.devices.states.get_mut(&device)?;
-        state.note_sample(sample.at, sample.period, now);
-        let has_evidence = is_vgpu || has_holder || activity.contexts.is_some();
-        state.is_conclusive = activity
-            .window
-            .as_ref()
-            .is_some_and(|it| has_evidence || it.processes.is_some());
-        if let Some(window) = activity.window.as_ref().filter(|_| has_ticked) {
-            state.ticked = Some(sample.at);
-            state.note_window(window.clone(), self.settings.look_back);
-        }
-        // Whoever left during the window had a part in it too.
-        let present = sharers.clone();
-        sharers.join(&state.sharers);
-        (state.sharers, state.activity) = (
-            if has_ticked { present } else { sharers.clone() },
-            Some(activity),
-        );
-        Some((device, sharers))
-    }
-
-    /// Notes who was found to have worked.
-    pub fn note_work(&mut self, postings: &[Posting], now: Moment) {
-        // Once process samples explain the work again, an owner who has none is known to be idle.
-        if postings.iter().any(|it| it.witness.is_some()) {
-            for posting in postings {
-                let occupancy = self.occupancies.all.get_mut(&posting.account);
-                occupancy
-                    .into_iter()
-                    .for_each(|it| it.is_apportioned = false);
-            }
-        }
-        let is_news = |it: &&Posting| it.amount > 0 || it.attribution == Attribution::Apportioned;
-        for posting in postings.iter().filter(is_news) {
-            let occupancy = self.enter(posting.account, now);
-            occupancy.is_apportioned = posting.attribution == Attribution::Apportioned;
-            if posting.amount > 0 {
-                occupancy.active = now;
-            }
-            if let Some(process) = posting.witness {
-                occupancy.add_process(process, true);
-                (occupancy.is_using, occupancy.used) = (true, Some(now));
-            }
-            let state = self.devices.states.get(&posting.account.device);
-            if let Some(state) = state.filter(|_| posting.amount > 0) {
-                self.occupancies.note_work(posting, state);
-            }
-        }
-    }
-
-    /// Gives the account that takes the postings of one for which there is no room, and keeps it open.
-    /// That is its user's or namespace's, or else `unattributed`.
-    pub fn stand_in(&mut self, key: AccountKey, may_fold: bool, now: Moment) -> AccountKey {
-        let owner = self.owners.labels(key.owner).filter(|_| may_fold);
-        let owner = match owner.map(|owner| owner.folded()) {
-            Some(folded) => self.owners.key_of(folded),
-            None => OwnerKey::UNATTRIBUTED,
-        };
-        self.keep_open(key.device.account(owner), now);
-        key.device.account(owner)
-    }
-
-    pub fn keep_open(&mut self, key: AccountKey, now: Moment) {
-        self.enter(key, now).active = now;
-    }
-
-    fn enter(&mut self, key: AccountKey, now: Moment) -> &mut Occupancy {
+    pub(super) fn enter(&mut self, key: AccountKey, now: Moment) -> &mut Occupancy {
         self.occupancies
             .enter(key, || self.owners.labels(key.owner).cloned(), now)
     }
 
     /// Brings allocations, names and presence up to date. With no `hold_back`, every owner gets the
     /// names that are known now.
-    pub fn review(&mut self, now: Moment, hold_back: Option<Duration>) {
+    pub fn review(&mut self, now: Moment, hold_back: Option<Duration>) -> News {
         self.follow_use();
         let resolved = self.answers.resolve(&self.devices, &self.directory, now);
         if resolved {
             self.devices.sync(self.answers.allocated_devices(), now);
-            self.requests.look_up_names |= self.holders.list(
+            self.news.requests.look_up_names |= self.holders.list(
                 &self.answers.resolution,
                 |id| self.devices.key(id),
                 &mut self.owners,
                 now,
             );
-            self.warnings.extend(self.holders.find_overlaps());
-            self.warnings.extend(self.answers.size_warnings());
-            self.requests.ask_kubelet |= self.answers.outdated && self.answers.up == Some(true);
+            self.news.warnings.extend(self.holders.find_overlaps());
+            self.news.warnings.extend(self.answers.size_warnings());
+            self.news.requests.ask_kubelet |=
+                self.answers.outdated && self.answers.up == Some(true);
         }
-        let settled = self.owners.settle(&mut self.directory, now, hold_back);
-        if !settled.named.is_empty() {
-            self.has_new_holders = true;
+        let naming = self
+            .owners
+            .name_origins(&mut self.directory, now, hold_back);
+        if !naming.named.is_empty() {
+            self.news.has_new_holder = true;
             let labelled = |key: &OwnerKey| Some((*key, self.owners.labels(*key)?.clone()));
             self.occupancies
-                .rename(|waiting| settled.named.get(&waiting).and_then(labelled));
+                .rename(|waiting| naming.named.get(&waiting).and_then(labelled));
         }
-        if resolved || settled.changed {
+        if resolved || naming.changed {
             self.apply_allocations(now);
         }
         self.rebinds
@@ -359,11 +226,18 @@ impl Node {
             self.sweep(now);
         }
         if self.settings.kube_api
-            && (resolved || settled.changed || is_due || self.owners.any_waiting())
+            && (resolved || naming.changed || is_due || self.owners.any_waiting())
             && let Some(query) = self.directory.api_query()
         {
-            self.requests.ask_api = Some(query);
+            self.news.requests.ask_api = Some(query);
         }
+        self.judge_owners(now);
+        self.end_absent(now);
+        self.news.warnings.extend(self.answers.new_faults.drain(..).map(|fault| {
+            format!("{fault}. It is ignored: the pod is billed for the device IDs that can be read, and is never called unrequested")
+        }));
+        self.news.changes = std::mem::take(&mut self.occupancies.changes);
+        std::mem::take(&mut self.news)
     }
 
     /// Tells the allocators what the pods whose IDs name no GPU are using.
@@ -415,7 +289,7 @@ impl Node {
             let occupancy =
                 self.occupancies
                     .enter(key, || self.owners.labels(key.owner).cloned(), now);
-            self.has_new_holders |= occupancy.held_since.is_none();
+            self.news.has_new_holder |= occupancy.held_since.is_none();
             occupancy.held_since.get_or_insert(now);
             occupancy.had_limit |= held.allocation.memory_limit.is_some();
             occupancy.allocation = Some(held.allocation.clone());
@@ -463,20 +337,8 @@ impl Node {
         }
     }
 
-    pub fn set_state(&mut self, key: AccountKey, state: AllocationState, is_using: bool) {
-        if let Some(occupancy) = self.occupancies.all.get_mut(&key) {
-            occupancy.state = state;
-            if state == AllocationState::Allocated || !is_using {
-                occupancy
-                    .processes
-                    .values_mut()
-                    .for_each(|is_marked| *is_marked = false);
-            }
-        }
-    }
-
     /// Ends the presence of owners who have been gone for so long that no more of their ticks can come.
-    pub fn end_absent(&mut self, now: Moment) {
+    fn end_absent(&mut self, now: Moment) {
         self.occupancies.end(|key, occupancy| {
             let state = self
                 .devices
@@ -502,31 +364,19 @@ impl Node {
         }
         let mut in_use = self.holders.listed.clone();
         in_use.extend(self.processes.iter().map(|(_, process)| process.origin));
-        self.owners
-            .forget(&in_use, self.answers.listing.keys(), &mut self.directory);
+        let present = self.occupancies.all.keys().map(|key| key.owner);
+        self.owners.forget(
+            &in_use,
+            present,
+            self.answers.listing.keys(),
+            &mut self.directory,
+        );
         self.holders.all.shrink_to_fit();
         self.holders.listed.shrink_to_fit();
     }
 
     pub fn forget_device(&mut self, device: DeviceKey) {
         self.devices.states.remove(&device);
-    }
-
-    /// Each account's key, its facts, and its device's coverage. Only held time may be changed through this.
-    pub fn occupancies_mut(
-        &mut self,
-        now: Moment,
-    ) -> impl Iterator<Item = (AccountKey, &mut Occupancy, Coverage)> {
-        let states = &self.devices.states;
-        let coverage = move |key: &AccountKey| {
-            states
-                .get(&key.device)
-                .map_or(Coverage::Unmeasured, |it| it.coverage(now))
-        };
-        self.occupancies
-            .all
-            .iter_mut()
-            .map(move |(key, occupancy)| (*key, occupancy, coverage(key)))
     }
 
     pub fn occupancies(&self) -> impl Iterator<Item = (AccountKey, &Occupancy)> {
@@ -536,41 +386,12 @@ impl Node {
             .map(|(key, occupancy)| (*key, occupancy))
     }
 
-    pub fn occupancies_on(
-        &mut self,
-        device: DeviceKey,
-    ) -> impl Iterator<Item = (&AccountKey, &mut Occupancy)> {
-        self.occupancies.all.range_mut(device.accounts())
-    }
-
-    pub fn take_changes(&mut self) -> Vec<Change> {
-        std::mem::take(&mut self.occupancies.changes)
-    }
-
-    pub fn take_requests(&mut self) -> Requests {
-        std::mem::take(&mut self.requests)
-    }
-
-    /// Whether an owner may have come to hold a device, or got its names, since this was last asked.
-    pub fn take_new_holders(&mut self) -> bool {
-        std::mem::take(&mut self.has_new_holders)
-    }
-
-    pub fn take_warnings(&mut self) -> Vec<String> {
-        std::mem::take(&mut self.warnings)
-    }
-
-    /// Each malformed ID or annotation, once.
-    pub fn take_faults(&mut self) -> Vec<Fault> {
-        self.answers.take_faults()
-    }
-
     pub fn device(&self, key: DeviceKey) -> Option<&Arc<Device>> {
         self.devices.states.get(&key).map(|state| &state.device)
     }
 
     /// Who has a vGPU or a passed-through GPU: the pod that holds it, or else whoever has it open.
-    pub(super) fn vm_on(&self, device: DeviceKey) -> OwnerKey {
+    pub(crate) fn vm_on(&self, device: DeviceKey) -> OwnerKey {
         let opener = || {
             self.vfio_openers(device)
                 .find_map(|id| Some(self.processes.get(id)?.origin))
@@ -585,7 +406,7 @@ impl Node {
     }
 
     /// The live processes that have a device's vfio nodes open.
-    pub(super) fn vfio_openers(&self, device: DeviceKey) -> impl Iterator<Item = ProcessId> {
+    pub(crate) fn vfio_openers(&self, device: DeviceKey) -> impl Iterator<Item = ProcessId> {
         let vfio = self.device(device).and_then(|device| device.vfio.as_ref());
         vfio.into_iter().flat_map(|vfio| {
             let has_open = |nodes: &[DeviceNode]| {

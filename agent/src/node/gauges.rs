@@ -136,7 +136,7 @@ fn info(state: &DeviceState, occupancy: &Occupancy, now: Moment) -> Info {
     Info {
         state: occupancy.state,
         attribution: match state.coverage(now) {
-            Coverage::Measured if occupancy.is_apportioned => Attribution::Apportioned,
+            // The books know whether the latest time was apportioned.
             Coverage::Measured => Attribution::Measured,
             _ => Attribution::Unavailable,
         },

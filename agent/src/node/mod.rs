@@ -15,24 +15,23 @@ mod holders;
 mod host;
 mod identity;
 mod jobs;
-mod listing;
 mod mps;
 mod occupancy;
 mod owners;
-mod process_rows;
 mod processes;
 mod questions;
 mod rebinds;
+mod samples;
 mod sharers;
 mod standing;
-mod work;
+mod verdict;
 
+pub(crate) use devices::DeviceState;
 pub use directory::LONGEST_WAIT;
-pub use evidence::{conduct, evidence, tenure};
-pub use facts::{Node, Requests, Settings};
+pub use facts::{News, Node, Settings};
 pub use gauges::{
     account_gauges, device_gauges, final_gauges, info_of, owners_on, sources, unresolved,
 };
-pub use listing::listing;
 pub use occupancy::Change;
-pub use process_rows::process_rows;
+pub(crate) use processes::Process;
+pub use samples::Sampled;

@@ -4,14 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::allocation::Allocation;
-use super::devices::{DeviceState, Devices};
+use super::devices::Devices;
 use super::holders::{Holders, payer};
 use super::owners::Owners;
 use super::processes::Processes;
-use super::work::Work;
-use crate::model::{
-    AccountKey, AllocationState, Moment, Owner, OwnerKey, Posting, ProcessId, Quantity,
-};
+use crate::model::{AccountKey, AllocationState, Moment, Owner, OwnerKey, ProcessId};
 
 /// One owner's presence on one device.
 #[derive(Clone)]
@@ -19,7 +16,7 @@ pub struct Occupancy {
     /// `None` while the owner waits for its names.
     pub owner: Option<Arc<Owner>>,
     pub allocation: Option<Allocation>,
-    /// The one that it has just given up, so that its labels stay while its last ticks arrive.
+    /// The allocation that the owner has just given up, so that its labels stay while its last ticks arrive.
     /// A job inside a pod has the pod's here, for the labels alone.
     pub last_allocation: Option<Allocation>,
     /// When it was first seen to hold the device.
@@ -37,12 +34,8 @@ pub struct Occupancy {
     pub active: Moment,
     pub used: Option<Moment>,
     pub state: AllocationState,
-    /// Whether its latest time was apportioned.
-    pub is_apportioned: bool,
-    /// Held nanoseconds that no window has covered yet, and whether one has come at all.
-    pub unsettled: u64,
-    pub was_measured: bool,
-    pub work: Work,
+    /// When the owner came to the device.
+    pub since: Moment,
 }
 
 /// What the books must follow.
@@ -83,10 +76,7 @@ impl Occupancy {
         self.last_allocation = self.last_allocation.take().or(other.last_allocation);
         (self.used, self.active) = (self.used.max(other.used), self.active.max(other.active));
         self.held_since = self.held_since.into_iter().chain(other.held_since).min();
-        self.is_apportioned |= other.is_apportioned;
-        self.unsettled += other.unsettled;
-        self.was_measured |= other.was_measured;
-        self.work.absorb(other.work);
+        self.since = self.since.min(other.since);
         for (process, is_using) in other.processes {
             self.add_process(process, is_using);
         }
@@ -133,31 +123,6 @@ impl Occupancies {
         }
     }
 
-    /// Notes an owner's work. That of a job inside a pod keeps the pod's allocation from being idle.
-    pub fn note_work(&mut self, posting: &Posting, state: &DeviceState) {
-        let (Quantity::Work(engine), Some(worker)) =
-            (posting.quantity, self.all.get_mut(&posting.account))
-        else {
-            return;
-        };
-        worker.work.add(state, engine, posting.amount);
-        let borrower = worker
-            .owner
-            .as_ref()
-            .filter(|_| worker.allocation.is_none());
-        if let Some(name) = borrower.and_then(|owner| owner.pod()?.name.clone()) {
-            for (_, other) in self.all.range_mut(posting.account.device.accounts()) {
-                let pod = other
-                    .owner
-                    .as_ref()
-                    .and_then(|owner| owner.pod()?.name.as_ref());
-                if other.allocation.is_some() && pod == Some(&name) {
-                    other.work.lend(state);
-                }
-            }
-        }
-    }
-
     pub fn enter(
         &mut self,
         key: AccountKey,
@@ -179,10 +144,7 @@ impl Occupancies {
                 active: now,
                 used: None,
                 state: AllocationState::Unknown,
-                is_apportioned: false,
-                unsettled: 0,
-                was_measured: false,
-                work: Work::new(now),
+                since: now,
             }
         })
     }

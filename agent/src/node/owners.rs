@@ -1,6 +1,7 @@
 //! Gives each cgroup and each listed container its owner, as names arrive.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,7 +34,8 @@ struct Entry {
 pub struct Owners {
     entries: BTreeMap<OriginId, Entry>,
     ids: HashMap<Origin, OriginId>,
-    keys: HashMap<Arc<Owner>, OwnerKey>,
+    /// Keeps a tenant from choosing names that give another owner's key.
+    salt: u128,
     labels: BTreeMap<OwnerKey, Arc<Owner>>,
     issued: u64,
     waiting: usize,
@@ -44,7 +46,7 @@ pub struct Owners {
 }
 
 impl Owners {
-    pub fn new() -> Owners {
+    pub fn new(salt: u128) -> Owners {
         let unreal = [
             (OwnerKey::UNATTRIBUTED, Owner::Unattributed),
             (OwnerKey::IDLE, Owner::Idle),
@@ -52,7 +54,7 @@ impl Owners {
         Owners {
             entries: BTreeMap::new(),
             ids: HashMap::new(),
-            keys: HashMap::new(),
+            salt,
             labels: unreal.map(|(key, owner)| (key, owner.into())).into(),
             issued: OwnerKey::IDLE.0,
             waiting: 0,
@@ -99,15 +101,8 @@ impl Owners {
         (origin.user()).filter(|_| !matches!(origin.scope(), Some(Scope::Slurm(_))))
     }
 
-    /// The key of an owner that may have no origin.
-    pub fn key_of(&mut self, owner: Owner) -> OwnerKey {
-        let owner = Arc::new(owner);
-        let key = *self.keys.entry(owner.clone()).or_insert_with(|| {
-            self.issued += 1;
-            OwnerKey(self.issued)
-        });
-        self.labels.entry(key).or_insert(owner);
-        key
+    pub fn key_of(&self, owner: &Owner) -> OwnerKey {
+        key_of(self.salt, owner)
     }
 
     /// `None` while the owner waits for its names.
@@ -133,18 +128,18 @@ impl Owners {
 
     /// Names the origins whose names have come or whose wait is over. `None` for `hold_back` ends every wait.
     /// An origin whose owner has changed starts again, so that its old account keeps its labels and its total.
-    pub fn settle(
+    pub fn name_origins(
         &mut self,
         directory: &mut Directory,
         now: Moment,
         hold_back: Option<Duration>,
-    ) -> Settled {
+    ) -> Naming {
         let revised =
             std::mem::replace(&mut self.revision, directory.revision) != directory.revision;
         let revised = self.postponed.take_if(|at| *at <= now).is_some() || revised;
-        let mut settled = Settled::default();
+        let mut naming = Naming::default();
         if !revised && self.waiting == 0 {
-            return settled;
+            return naming;
         }
         let mut issue = || {
             self.issued += 1;
@@ -177,7 +172,7 @@ impl Owners {
                     entry.relabels = entry.relabels.saturating_add(1);
                     (entry.key, entry.labels, entry.since) = (issue(), None, now);
                     self.waiting += 1;
-                    settled.changed = true;
+                    naming.changed = true;
                 }
                 // What the directory had before this origin came may be about an earlier pod of the same name.
                 None if hold_back.is_some() && entry.awaits_look_up(directory, now) => continue,
@@ -193,17 +188,16 @@ impl Owners {
                 }
             };
             if complete || hold_back.is_none_or(|wait| now.since(entry.since) >= patience(wait)) {
-                let owner = Arc::new(owner);
-                let key = *self.keys.entry(owner.clone()).or_insert_with(&mut issue);
-                entry.labels = Some(self.labels.entry(key).or_insert(owner).clone());
-                settled
+                let key = key_of(self.salt, &owner);
+                entry.labels = Some(self.labels.entry(key).or_insert(owner.into()).clone());
+                naming
                     .named
                     .insert(std::mem::replace(&mut entry.key, key), key);
                 self.waiting -= 1;
-                settled.changed = true;
+                naming.changed = true;
             }
         }
-        settled
+        naming
     }
 
     pub fn name_query(&self, directory: &Directory) -> NameQuery {
@@ -249,10 +243,12 @@ impl Owners {
         query
     }
 
-    /// Forgets the named origins that aren't `in_use`, and then the names that no one needs.
+    /// Forgets the named origins that aren't `in_use`, and then the names that neither the rest nor the owners
+    /// `present` on a device need.
     pub fn forget<'a>(
         &mut self,
         in_use: &HashSet<OriginId>,
+        present: impl Iterator<Item = OwnerKey>,
         listed: impl Iterator<Item = &'a PodName>,
         directory: &mut Directory,
     ) {
@@ -260,11 +256,10 @@ impl Owners {
             .retain(|id, entry| in_use.contains(id) || entry.labels.is_none());
         self.ids.retain(|_, id| self.entries.contains_key(id));
         self.ids.shrink_to_fit();
-        // An account holds its owner's labels. While it does, an owner who returns gets the same key.
+        let mut keys = HashSet::<OwnerKey>::from_iter(present);
+        keys.extend(self.entries.values().map(|entry| entry.key));
         self.labels
-            .retain(|key, owner| !key.is_real() || Arc::strong_count(owner) > 2);
-        self.keys.retain(|_, key| self.labels.contains_key(key));
-        self.keys.shrink_to_fit();
+            .retain(|key, _| !key.is_real() || keys.contains(key));
         let (mut uids, mut containers, mut names) =
             (HashSet::new(), HashSet::new(), HashSet::new());
         for name in listed {
@@ -305,11 +300,21 @@ impl Owners {
 }
 
 #[derive(Default)]
-pub struct Settled {
+pub struct Naming {
     /// Whether any origin's owner is another than it was.
     pub changed: bool,
     /// The key under which each origin waited, and its owner's.
     pub named: BTreeMap<OwnerKey, OwnerKey>,
+}
+
+/// An owner who comes back gets the same key, and so the same account. The top bit sets these keys apart from the issued ones.
+fn key_of(salt: u128, owner: &Owner) -> OwnerKey {
+    match owner {
+        Owner::Unattributed => OwnerKey::UNATTRIBUTED,
+        _ => OwnerKey(
+            BuildHasherDefault::<DefaultHasher>::default().hash_one((salt, owner)) | 1 << 63,
+        ),
+    }
 }
 
 fn is_same_pod(one: &Owner, other: &Owner) -> bool {

@@ -6,10 +6,11 @@ use super::directory::Api;
 use super::facts::Node;
 use super::gauges::sources;
 use super::holders;
+use super::occupancy::Occupancy;
 use super::owners::OriginId;
 use crate::model::{
-    Device, DeviceId, DeviceKey, HostQuery, Moment, NameQuery, Owner, OwnerKey, ProcessId, Source,
-    Text,
+    AccountKey, AgentRow, AllocationState, Coverage, Device, DeviceId, DeviceKey, HostQuery,
+    Moment, NameQuery, Owner, OwnerKey, ProcessId, Source, Tenure, Text,
 };
 
 impl Node {
@@ -39,7 +40,7 @@ impl Node {
     }
 
     /// The origin whose owner pays for another's use of a device.
-    pub(super) fn payer(&self, device: DeviceKey, origin: OriginId) -> OriginId {
+    pub(crate) fn payer(&self, device: DeviceKey, origin: OriginId) -> OriginId {
         holders::payer(origin, self.holders.on(device), &self.owners)
     }
 
@@ -55,13 +56,43 @@ impl Node {
         self.processes.get(id).map(|process| &process.name)
     }
 
-    /// Entries that found a table full, malformed allocations, and devices held more than once over.
-    pub fn counts(&self) -> [u64; 3] {
-        [
-            self.refused_processes + self.directory.refused + self.devices.refused,
-            self.answers.malformed,
-            self.holders.overlaps,
-        ]
+    /// Adds the node's own counts to the agent's health.
+    pub fn describe(&self, agent: &mut AgentRow) {
+        agent.sources = sources(self);
+        agent.caps_exceeded +=
+            self.refused_processes + self.directory.refused + self.devices.refused;
+        agent.allocations_malformed = self.answers.malformed;
+        agent.allocations_overlapping = self.holders.overlaps;
+    }
+
+    pub fn key_of(&self, owner: &Owner) -> OwnerKey {
+        self.owners.key_of(owner)
+    }
+
+    pub fn occupancy(&self, key: AccountKey) -> Option<&Occupancy> {
+        self.occupancies.all.get(&key)
+    }
+
+    pub fn occupancies_on(
+        &self,
+        device: DeviceKey,
+    ) -> impl Iterator<Item = (&AccountKey, &Occupancy)> {
+        self.occupancies.all.range(device.accounts())
+    }
+
+    /// What each owner holds and does now.
+    pub fn tenures(&self, now: Moment) -> impl Iterator<Item = (AccountKey, Tenure)> {
+        self.occupancies().map(move |(key, occupancy)| {
+            let state = self.devices.states.get(&key.device);
+            let tenure = Tenure {
+                share: occupancy.share(),
+                // The state outlasts the owner by the wait for its last ticks, and that wait isn't counted.
+                is_unrequested: occupancy.state == AllocationState::Unrequested
+                    && (occupancy.is_using || occupancy.contexts > 0),
+                coverage: state.map_or(Coverage::Unmeasured, |it| it.coverage(now)),
+            };
+            (key, tenure)
+        })
     }
 
     /// Whether a DRA claim waits for the agent to let go of the driver.

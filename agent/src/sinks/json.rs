@@ -1,12 +1,12 @@
 //! Snapshots and events as JSON, in the metrics' own names.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use uuid::Uuid;
 
-use crate::model::{Event, LEDGER_ID, Label, Record, Snapshot, Text};
-use crate::sinks::metrics::{EventRecord, Field, OwnLabels, Row};
-use crate::text::{json_text, timestamp};
+use crate::model::{Event, Field, LEDGER_ID, Record, Snapshot, Text};
+use crate::sinks::metrics::{EventRecord, OwnLabels, Row};
+use crate::text::{json_text, labelled, timestamp};
 
 pub fn snapshot_line(snapshot: &Snapshot) -> String {
     // Row by row: the tree of a whole large snapshot would take many times the line's memory.
@@ -45,20 +45,11 @@ fn event_object(event: &Event, node: &Text) -> Value {
         json!({"type": "event", "time": timestamp(event.time), "message": record.summary});
     for (key, field) in record.fields {
         object[&*key] = match field {
-            Field::Text(text) => json!(text),
-            Field::Whole(whole) => json!(whole),
             Field::Number(value) => number(value),
-            Field::List(list) => json!(list),
+            field => json!(field),
         };
     }
     object
-}
-
-pub fn labelled(labels: Vec<Label>) -> Map<String, Value> {
-    labels
-        .into_iter()
-        .map(|(key, value)| (key.into_owned(), json!(value)))
-        .collect()
 }
 
 fn object(row: Row, node: &Text) -> Value {

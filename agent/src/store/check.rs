@@ -6,9 +6,9 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{Access, access, statvfs};
 
-use super::error::Error;
-use super::folder::FILE_NAME;
-use super::reader::Reader;
+use gpuledger_bill::ledger::Error;
+use gpuledger_bill::ledger::FILE_NAME;
+use gpuledger_bill::ledger::Reader;
 
 /// Less room than this is used up within a few exports.
 const LEAST_ROOM: u64 = 1 << 20;

@@ -1,77 +1,38 @@
-//! The writer's connection to `ledger.db`.
+//! The statements that write a ledger.
 
-use std::fs::{self, Metadata, OpenOptions};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
-
-use rusqlite::{Connection, OpenFlags, OptionalExtension, params};
+use gpuledger_bill::ledger::rows::{self, Id, LabelIds, Unsigned, signed};
+use gpuledger_bill::ledger::{Error, migrate};
+use rusqlite::{Connection, OptionalExtension, params};
 use uuid::Uuid;
 
-use super::error::Error;
-use super::folder::{Folder, is_same_file};
-use super::rows::{self, Id, LabelIds, Unsigned, signed};
 use crate::model::{Checkpoint, Date, Number, Record};
-
-/// Each commit is on the disk before it returns: a record that was sent must survive a power cut.
-/// The log is copied into the file at 1 MiB. The root filesystem may have no place for temporary files.
-const PRAGMAS: &str =
-    "PRAGMA synchronous = FULL; PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 256;
-    PRAGMA journal_size_limit = 2097152; PRAGMA cache_size = -256; PRAGMA temp_store = MEMORY";
+use crate::outbox::{Backlog, Opened, Work};
 
 pub struct Database {
     pub connection: Connection,
     pub label_ids: LabelIds,
     ledger: Uuid,
-    path: PathBuf,
-    /// As the agent last left it.
-    file: Metadata,
-}
-
-/// What a ledger held as it was opened.
-#[derive(Debug)]
-pub struct Opened {
-    pub next: Number,
-    /// The previous run's, with the records that it left open now closed and stored.
-    pub checkpoint: Option<Checkpoint>,
 }
 
 impl Database {
-    /// Makes an empty ledger under another name, and renames it: `ledger.db` is never half made.
-    pub fn create(folder: &Folder, next: Number) -> Result<(), Error> {
-        let new = folder.file(".new");
-        // An earlier try may have left one.
-        fs::remove_file(&new).ok();
-        let file = OpenOptions::new()
-            .write(true)
-            .create_new(true)
-            .mode(0o600)
-            .open(&new)?;
-        let connection = Connection::open(&new)?;
-        connection.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")?;
-        connection.execute_batch(include_str!("schema.sql"))?;
+    /// Makes an empty database into an empty ledger.
+    pub fn create(mut connection: Connection, id: Uuid) -> Result<Connection, Error> {
+        connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
+        migrate(&mut connection)?;
         connection.execute(
-            "INSERT INTO ledger (id, next_sequence) VALUES (?, ?)",
-            params![next.ledger.to_string(), signed(next.sequence)],
+            "INSERT INTO ledger (id, next_sequence) VALUES (?, 1)",
+            [id.to_string()],
         )?;
-        connection.execute_batch("PRAGMA journal_mode = WAL")?;
-        connection.close().map_err(|(_, error)| error)?;
-        file.sync_all()?;
-        fs::rename(new, folder.file(""))?;
-        Ok(folder.sync()?)
+        Ok(connection)
     }
 
     /// Opens the ledger for this `run`, and closes the records that another left open.
     pub fn open(
-        folder: &Folder,
+        mut connection: Connection,
         run: Uuid,
         boot: Option<&str>,
     ) -> Result<(Database, Opened), Error> {
-        let (path, flags) = (
-            folder.file(""),
-            OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
-        );
-        let mut connection = Connection::open_with_flags(&path, flags)?;
-        connection.execute_batch(PRAGMAS)?;
+        migrate(&mut connection)?;
         let transaction = connection.transaction()?;
         let query =
             "SELECT id, max(next_sequence, (SELECT coalesce(max(sequence), 0) + 1 FROM records)),
@@ -102,13 +63,10 @@ impl Database {
             });
         }
         transaction.commit()?;
-        let file = fs::metadata(&path)?;
         let database = Database {
             connection,
             label_ids,
             ledger,
-            path,
-            file,
         };
         Ok((
             database,
@@ -119,40 +77,21 @@ impl Database {
         ))
     }
 
-    /// SQLite would go on writing to a file that has been deleted or cut short.
-    pub fn check_file(&self) -> Result<(), Error> {
-        match fs::metadata(&self.path)
-            .ok()
-            .filter(|file| is_same_file(file, &self.file))
-        {
-            None => Err(Error::Replaced),
-            Some(file) if file.len() < self.file.len() => Err(Error::Shortened),
-            Some(_) => Ok(()),
-        }
-    }
-
-    /// Notes the size that the agent's own writes have given the file.
-    pub fn note_size(&mut self) {
-        if let Some(file) = fs::metadata(&self.path)
-            .ok()
-            .filter(|file| is_same_file(file, &self.file))
-        {
-            self.file = file;
-        }
-    }
-
     /// Stores numbered records, the checkpoint that follows them, and acknowledgements: all or none.
-    pub fn commit(
-        &mut self,
-        records: &[Record],
-        checkpoint: Option<&Checkpoint>,
-        delivered: &[u64],
-    ) -> Result<(), Error> {
+    pub fn commit(&mut self, work: &Work) -> Result<(), Error> {
+        let Work {
+            records,
+            checkpoint,
+            delivered,
+            ..
+        } = work;
         // After a failure these are not put back, as their rows may have been rolled back.
         let mut ids = std::mem::take(&mut self.label_ids);
         let transaction = self.connection.transaction()?;
-        if let Some(checkpoint) = checkpoint {
+        if !records.is_empty() {
             rows::insert_records(&transaction, &mut ids, records)?;
+        }
+        if let Some(checkpoint) = checkpoint {
             for table in ["DELETE FROM open_records", "DELETE FROM marks"] {
                 transaction.prepare_cached(table)?.execute([])?;
             }
@@ -190,14 +129,16 @@ impl Database {
         )?)
     }
 
-    /// How many are undelivered, and when the first of them ended.
-    pub fn backlog(&self) -> Result<Option<(u64, Date)>, Error> {
+    pub fn backlog(&self) -> Result<Option<Backlog>, Error> {
         let query = "SELECT (SELECT count(*) FROM undelivered), end_time FROM records WHERE sequence = (SELECT min(sequence) FROM undelivered)";
         let found = self
             .connection
             .prepare_cached(query)?
             .query_one([], |row| row.try_into())
             .optional()?;
-        Ok(found.map(|(Unsigned(count), Unsigned(end))| (count, Date(end))))
+        Ok(found.map(|(Unsigned(count), Unsigned(end))| Backlog {
+            count,
+            since: Date(end),
+        }))
     }
 }

@@ -2,17 +2,23 @@
 
 use std::fs::{self, DirBuilder, File, Metadata, Permissions, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::error::Error;
 use crate::text::timestamp;
+use gpuledger_bill::ledger::{Error, FILE_NAME};
+use rusqlite::{Connection, OpenFlags};
 
-pub const FILE_NAME: &str = "ledger.db";
 /// SQLite keeps its log and that log's index beside the file. The file itself comes last, so that a
 /// crash never leaves a log for the next ledger to find.
 const SUFFIXES: [&str; 3] = ["-wal", "-shm", ""];
+
+/// Each commit is on the disk before it returns: a record that was sent must survive a power cut.
+/// The log is copied into the file at 1 MiB. The root filesystem may have no place for temporary files.
+const PRAGMAS: &str =
+    "PRAGMA synchronous = FULL; PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 256;
+    PRAGMA journal_size_limit = 2097152; PRAGMA cache_size = -256; PRAGMA temp_store = MEMORY";
 
 /// Locked for as long as it lives. The lock is on the folder itself, so it needs no room on the disk.
 pub struct Folder {
@@ -74,12 +80,71 @@ impl Folder {
         Ok(self.file(&aside))
     }
 
-    /// Makes new names survive a power cut.
-    pub fn sync(&self) -> io::Result<()> {
-        self.handle.sync_all()
+    /// Has `fill` make a ledger under another name, and renames it: `ledger.db` is never half made.
+    pub fn make_ledger(
+        &self,
+        fill: impl FnOnce(Connection) -> Result<Connection, Error>,
+    ) -> Result<(), Error> {
+        let new = self.file(".new");
+        // An earlier try may have left one.
+        fs::remove_file(&new).ok();
+        let file = File::options()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(&new)?;
+        let connection = Connection::open(&new)?;
+        connection.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")?;
+        let connection = fill(connection)?;
+        connection.execute_batch("PRAGMA journal_mode = WAL")?;
+        connection.close().map_err(|(_, error)| error)?;
+        file.sync_all()?;
+        fs::rename(new, self.file(""))?;
+        Ok(self.handle.sync_all()?)
+    }
+
+    pub fn open_ledger(&self) -> Result<(LedgerFile, Connection), Error> {
+        let (path, flags) = (
+            self.file(""),
+            OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+        );
+        let connection = Connection::open_with_flags(&path, flags)?;
+        connection.execute_batch(PRAGMAS)?;
+        let seen = fs::metadata(&path)?;
+        Ok((LedgerFile { path, seen }, connection))
     }
 }
 
-pub fn is_same_file(a: &Metadata, b: &Metadata) -> bool {
+/// The file that is being written, as the agent last left it.
+pub struct LedgerFile {
+    path: PathBuf,
+    seen: Metadata,
+}
+
+impl LedgerFile {
+    /// SQLite would go on writing to a file that has been deleted or cut short.
+    pub fn check(&self) -> Result<(), Error> {
+        match self.look() {
+            None => Err(Error::Replaced),
+            Some(file) if file.len() < self.seen.len() => Err(Error::Shortened),
+            Some(_) => Ok(()),
+        }
+    }
+
+    /// Notes the size that the agent's own writes have given the file.
+    pub fn note_size(&mut self) {
+        if let Some(file) = self.look() {
+            self.seen = file;
+        }
+    }
+
+    fn look(&self) -> Option<Metadata> {
+        fs::metadata(&self.path)
+            .ok()
+            .filter(|file| is_same_file(file, &self.seen))
+    }
+}
+
+fn is_same_file(a: &Metadata, b: &Metadata) -> bool {
     (a.dev(), a.ino()) == (b.dev(), b.ino())
 }

@@ -1,54 +1,61 @@
 //! Removes the records that are too old, or too many.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
+use gpuledger_bill::ledger::rows::{Unsigned, signed};
 use rusqlite::{Connection, Result};
 use tracing::{info, warn};
 
-use super::rows::{LabelIds, Unsigned, signed};
+use super::database::Database;
 use super::settings::Settings;
-use crate::model::Date;
+use crate::model::{Date, Moment, Time};
+use crate::outbox::MAX_IN_MEMORY;
 
 pub struct Pruner {
-    started: (Instant, SystemTime),
+    started: Time,
     /// When to look for old records again.
-    due: Instant,
+    due: Moment,
 }
 
 impl Pruner {
-    pub fn new() -> Pruner {
-        let now = Instant::now();
+    pub fn new(started: Time) -> Pruner {
         Pruner {
-            started: (now, SystemTime::now()),
-            due: now,
+            started,
+            due: started.now,
         }
     }
 
     /// Counts age from the previous run's last checkpoint, as the clock may be wrong from the start.
     pub fn resume(&mut self, checkpoint: Date) {
         if checkpoint > Date::default() {
-            self.started.1 = self.started.1.min(checkpoint.into());
+            self.started.wall = self.started.wall.min(SystemTime::from(checkpoint));
         }
     }
 
     /// Returns how many records went early: for want of room, or before a collector had them.
     pub fn prune(
         &mut self,
-        connection: &Connection,
-        ids: &LabelIds,
+        database: &mut Database,
         settings: &Settings,
+        time: Time,
     ) -> Result<u64> {
+        if settings.folder.is_none() {
+            return prune_memory(database);
+        }
+        let connection = &database.connection;
         let mut dropped = 0;
-        if self.due <= Instant::now() {
+        if self.due <= time.now {
             // Finding the labels that are no longer used reads every record, so it is done seldom.
-            self.due = Instant::now() + (settings.retention / 4).min(Duration::from_secs(3600));
+            self.due = time.now + (settings.retention / 4).min(Duration::from_secs(3600));
             // A clock that is set far ahead by mistake must not empty the ledger.
-            let now = SystemTime::now().min(self.started.1 + self.started.0.elapsed());
+            let now = time
+                .wall
+                .min(self.started.wall + time.now.since(self.started.now));
             let oldest = Date::from(now.checked_sub(settings.retention).unwrap_or(now));
             // Only the first records go, which leaves no gap.
             let old = "SELECT sequence FROM records WHERE sequence < coalesce(
                 (SELECT sequence FROM records WHERE end_time >= ? ORDER BY sequence LIMIT 1), 1 << 62)";
-            let (removed, undelivered) = remove(connection, ids, old, oldest.0)?;
+            let (removed, undelivered) = remove(database, old, oldest.0)?;
             if removed > 0 {
                 info!(
                     "removed {removed} records that ended before {oldest}, which is past --retention"
@@ -62,11 +69,10 @@ impl Pruner {
                     row.get(0)
                 })?;
             let delivered = "SELECT sequence FROM records WHERE sequence NOT IN undelivered ORDER BY sequence LIMIT ?";
-            let removed = match remove(connection, ids, delivered, count)?.0 {
+            let removed = match remove(database, delivered, count)?.0 {
                 0 => {
                     remove(
-                        connection,
-                        ids,
+                        database,
                         "SELECT sequence FROM records ORDER BY sequence LIMIT ?",
                         count,
                     )?
@@ -86,6 +92,19 @@ impl Pruner {
     }
 }
 
+/// A ledger in memory keeps only the newest undelivered records.
+fn prune_memory(database: &mut Database) -> Result<u64> {
+    database.label_ids.age();
+    let others = "SELECT sequence FROM records WHERE sequence NOT IN (SELECT sequence FROM undelivered ORDER BY sequence DESC LIMIT ?)";
+    let (_, undelivered) = remove(database, others, MAX_IN_MEMORY as u64)?;
+    if undelivered > 0 {
+        warn!(
+            "removed {undelivered} records that were waiting in memory for the collector, though the counters still have their usage; --state-dir would keep them"
+        );
+    }
+    Ok(undelivered)
+}
+
 fn used_bytes(connection: &Connection) -> Result<u64> {
     let pragma = |query: &str| {
         connection
@@ -100,8 +119,8 @@ fn used_bytes(connection: &Connection) -> Result<u64> {
 }
 
 /// Removes the records whose numbers a query gives. Returns how many, and how many of them were undelivered.
-fn remove(connection: &Connection, ids: &LabelIds, query: &str, value: u64) -> Result<(u64, u64)> {
-    let transaction = connection.unchecked_transaction()?;
+fn remove(database: &Database, query: &str, value: u64) -> Result<(u64, u64)> {
+    let transaction = database.connection.unchecked_transaction()?;
     let removed = transaction.execute(
         &format!("DELETE FROM records WHERE sequence IN ({query})"),
         [signed(value)],
@@ -115,7 +134,7 @@ fn remove(connection: &Connection, ids: &LabelIds, query: &str, value: u64) -> R
     )?;
     let unused = "DELETE FROM labels WHERE id NOT IN (SELECT labels FROM records UNION ALL SELECT labels FROM open_records
         UNION ALL SELECT labels FROM marks UNION ALL SELECT value FROM json_each(?))";
-    transaction.execute(unused, [ids.in_use()])?;
+    transaction.execute(unused, [database.label_ids.in_use()])?;
     // It gives back one page for each row that is read.
     transaction
         .prepare("PRAGMA incremental_vacuum")?

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
-    pub folder: PathBuf,
+    /// Without a folder the ledger is in memory, and holds only what the collector has yet to get.
+    pub folder: Option<PathBuf>,
     pub retention: Duration,
     /// Bytes.
     pub limit: u64,
-    /// Where the machine's boot ID is read.
-    pub proc_root: PathBuf,
+    /// The machine's boot ID. Downtime is billed only within one boot.
+    pub boot: Option<String>,
     /// Whether a collector takes the records.
     pub delivers: bool,
 }

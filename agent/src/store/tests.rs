@@ -1,132 +1,119 @@
-//! The keeper and its writer, on a real file.
+//! The writer, on a real file.
 
-use std::fs;
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
+use gpuledger_bill::ledger::Reader;
 use rusqlite::Connection;
-use tokio::time::Instant;
 
 use super::*;
-use crate::model::{Checkpoint, Date, Number, Record};
+use crate::model::{Checkpoint, Date, Moment, Number, Record, Time};
+use crate::outbox::{Done, MAX_IN_MEMORY, Reply, Request, Work};
 
-fn start(folder: &Path) -> Keeper {
-    let settings = Settings {
-        folder: folder.to_owned(),
-        retention: Duration::from_secs(3600),
-        limit: 1 << 30,
-        proc_root: "/proc".into(),
-        delivers: false,
-    };
-    Keeper::start(Some(settings)).unwrap()
+const TODAY: Date = Date(1_800_000_000_000);
+
+struct Run {
+    writer: Writer,
+    next: Number,
+    time: Time,
 }
 
-fn records(count: usize, end: Date) -> Vec<Record> {
-    vec![
-        Record {
-            end,
-            ..Record::default()
+impl Run {
+    fn start(folder: Option<&Path>, date: Date) -> Run {
+        let settings = Settings {
+            folder: folder.map(Into::into),
+            retention: Duration::from_secs(3600),
+            limit: 1 << 30,
+            boot: None,
+            delivers: true,
         };
-        count
-    ]
-}
+        let time = Time {
+            now: Moment::default(),
+            wall: date.into(),
+        };
+        let mut writer = Writer::new(settings, fastrand::Rng::new(), time);
+        let Reply::Opened(opened) = writer.answer(Request::Open, time) else {
+            panic!("it didn't open")
+        };
+        Run {
+            writer,
+            next: opened.next,
+            time,
+        }
+    }
 
-fn now() -> Date {
-    SystemTime::now().into()
-}
-
-/// Stores what waits, and ends the run. Returns the numbers that the sinks got.
-async fn finish(mut keeper: Keeper, date: Date) -> Vec<Number> {
-    let deadline = Instant::now() + Duration::from_secs(60);
-    keeper
-        .flush(
-            &Checkpoint {
+    fn store(&mut self, count: usize, delivered: Vec<u64>) -> Option<Done> {
+        let date = self.time.wall.into();
+        let record = |_| {
+            let number = Some(self.next);
+            self.next.sequence += 1;
+            Record {
+                number,
+                end: date,
+                ..Record::default()
+            }
+        };
+        let work = Work {
+            records: (0..count).map(record).collect(),
+            checkpoint: Some(Checkpoint {
                 date,
                 ..Checkpoint::default()
-            },
-            deadline,
-        )
-        .await;
-    let [fresh, _] = keeper.take_ready();
-    keeper.close(deadline).await;
-    fresh.iter().map(|record| record.number.unwrap()).collect()
-}
-
-/// A whole run with so many records, at this date. Returns their sequence numbers.
-async fn run(folder: &Path, count: usize, date: Date) -> Vec<u64> {
-    let mut keeper = start(folder);
-    keeper.add(records(count, date));
-    finish(keeper, date)
-        .await
-        .iter()
-        .map(|it| it.sequence)
-        .collect()
+            }),
+            delivered,
+            fetch: 1,
+            after: 0,
+        };
+        match self.writer.answer(Request::Work(work), self.time) {
+            Reply::Done(done) => Some(done),
+            _ => None,
+        }
+    }
 }
 
 fn stored(folder: &Path) -> u64 {
     Reader::open(folder).unwrap().count().unwrap().0
 }
 
-#[tokio::test]
-async fn a_ledger_that_is_made_late_never_repeats_a_number_that_went_out() {
-    let root = tempfile::tempdir().unwrap();
-    let folder = root.path().join("state");
-    fs::write(&folder, "in the way").unwrap();
-    let mut keeper = start(&folder);
-    keeper.next().await;
-    keeper.add(records(2, now()));
-    let sent = keeper.take_ready()[0][1].number.unwrap();
-    fs::remove_file(&folder).unwrap();
-    assert!(matches!(keeper.next().await, Notice::Resumed(_)));
-    // The run ends before its first commit.
-    keeper.close(Instant::now() + Duration::from_secs(60)).await;
-
-    let mut keeper = start(&folder);
-    keeper.add(records(1, now()));
-    assert_eq!(
-        finish(keeper, now()).await,
-        [Number {
-            sequence: 3,
-            ..sent
-        }]
-    );
-}
-
-#[tokio::test]
-async fn records_that_are_lost_before_the_ledger_opens_leave_a_gap() {
+#[test]
+fn numbers_go_on_from_the_last_record_whatever_the_counter_says() {
     let folder = tempfile::tempdir().unwrap();
-    assert_eq!(run(folder.path(), 2, now()).await, [1, 2]);
-    assert_eq!(run(folder.path(), 32_768 + 5, now()).await[0], 8);
-}
-
-#[tokio::test]
-async fn numbers_go_on_from_the_last_record_whatever_the_counter_says() {
-    let folder = tempfile::tempdir().unwrap();
-    run(folder.path(), 2, now()).await;
+    Run::start(Some(folder.path()), TODAY).store(2, vec![]);
     let file = Connection::open(folder.path().join("ledger.db")).unwrap();
     file.execute("UPDATE ledger SET next_sequence = 1", [])
         .unwrap();
-    assert_eq!(run(folder.path(), 1, now()).await, [3]);
+    assert_eq!(Run::start(Some(folder.path()), TODAY).next.sequence, 3);
 }
 
-#[tokio::test]
-async fn a_clock_that_is_years_ahead_at_the_start_removes_nothing() {
+#[test]
+fn a_clock_that_is_years_ahead_at_the_start_removes_nothing() {
     let folder = tempfile::tempdir().unwrap();
-    run(folder.path(), 2, Date(1_000_000_000_000)).await;
-    run(folder.path(), 1, now()).await;
+    Run::start(Some(folder.path()), Date(1_000_000_000_000)).store(2, vec![]);
+    Run::start(Some(folder.path()), TODAY).store(1, vec![]);
     assert_eq!(stored(folder.path()), 3);
 }
 
-#[tokio::test]
-async fn a_vacuum_beside_the_agent_is_no_damage() {
+#[test]
+fn a_vacuum_beside_the_agent_is_no_damage() {
     let folder = tempfile::tempdir().unwrap();
-    run(folder.path(), 5000, now()).await;
-    let mut keeper = start(folder.path());
-    keeper.next().await;
+    Run::start(Some(folder.path()), TODAY).store(5000, vec![]);
+    let mut run = Run::start(Some(folder.path()), TODAY);
     let file = Connection::open(folder.path().join("ledger.db")).unwrap();
     file.execute_batch("DELETE FROM undelivered; VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
         .unwrap();
-    keeper.add(records(1, now()));
-    assert_eq!(finish(keeper, now()).await[0].sequence, 5001);
+    assert!(run.store(0, vec![]).is_none());
+    run.writer.answer(Request::Open, run.time);
+    run.store(1, vec![]).unwrap();
     assert_eq!(stored(folder.path()), 5001);
+}
+
+#[test]
+fn a_ledger_in_memory_keeps_only_the_newest_undelivered_records() {
+    let mut run = Run::start(None, TODAY);
+    run.store(MAX_IN_MEMORY + 3, vec![2]);
+    let done = run.store(0, vec![]).unwrap();
+    assert_eq!(
+        (done.pruned, done.backlog.unwrap().count),
+        (2, MAX_IN_MEMORY as u64)
+    );
+    assert_eq!(done.fetched[0].number.unwrap().sequence, 4);
 }

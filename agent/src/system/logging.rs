@@ -1,12 +1,11 @@
 //! Logs: one line each, on stderr, without ever waiting for its reader.
 
 use std::io;
-use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tracing::level_filters::LevelFilter;
 use tracing::{Level, Metadata};
-use tracing_subscriber::filter::dynamic_filter_fn;
+use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::prelude::*;
 
 use crate::system::pipe::Pipe;
@@ -45,10 +44,7 @@ pub fn start(level: LogLevel) -> anyhow::Result<Log> {
         LogLevel::Info => LevelFilter::INFO,
         LogLevel::Debug => LevelFilter::DEBUG,
     };
-    let last_partial = Mutex::new(None);
-    let filter = dynamic_filter_fn(move |event, _| {
-        level >= *event.level() && is_news(event, level, &last_partial)
-    });
+    let filter = filter_fn(move |event| level >= *event.level() && is_news(event, level));
     let lines = tracing_subscriber::fmt::layer()
         .with_target(level == Level::DEBUG)
         .with_writer(move || Line(pipe.clone()));
@@ -61,20 +57,9 @@ pub fn start(level: LogLevel) -> anyhow::Result<Log> {
 
 /// Libraries repeat what the agent says once, or warn of lost data that the agent will send again.
 /// Their debug lines can hold credentials.
-fn is_news(event: &Metadata, level: LevelFilter, last_partial: &Mutex<Option<Instant>>) -> bool {
-    if event.target().starts_with("gpuledger") {
-        return true;
-    }
-    // Only the exporter learns that a collector took a request and rejected some of its points.
-    if event.name().ends_with(".PartialSuccess") {
-        let mut last = last_partial.lock().unwrap_or_else(PoisonError::into_inner);
-        let due = last.is_none_or(|last| last.elapsed() > Duration::from_secs(60));
-        if due {
-            *last = Some(Instant::now());
-        }
-        return due;
-    }
-    level == Level::DEBUG && *event.level() <= Level::WARN
+fn is_news(event: &Metadata, level: LevelFilter) -> bool {
+    event.target().starts_with("gpuledger")
+        || (level == Level::DEBUG && *event.level() <= Level::WARN)
 }
 
 /// Takes a whole event in each write.

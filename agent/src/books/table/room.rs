@@ -72,11 +72,15 @@ impl Books {
         self.refused.contains_key(&key)
     }
 
+    pub fn cap(&self) -> usize {
+        self.settings.max_accounts
+    }
+
     pub fn refusals(&self) -> u64 {
         self.refusals
     }
 
-    /// The accounts that must stay open, because they take refused owners' postings.
+    /// The accounts that must stay open whether or not their owners are there, because they take refused owners' postings.
     pub fn stand_ins(&self) -> BTreeSet<AccountKey> {
         self.refused.values().copied().collect()
     }

@@ -1,28 +1,27 @@
 //! The command line.
 
-mod reading;
-mod report;
 mod sinks;
 mod sources;
 mod store;
+#[cfg(test)]
+mod tests;
 mod tools;
-mod variables;
 
-pub use report::{Format, ReportArgs};
 pub use sinks::{ExportArgs, OtlpArgs};
 pub use sources::{SourceArgs, TrackerChoice};
 pub use store::RecordArgs;
-pub use tools::{AgentArgs, Output, PsArgs, StateFilter, TopArgs};
-pub use variables::Variables;
+pub use tools::{AgentArgs, PsArgs, TopArgs};
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use self::sources::duration_between;
+use gpuledger_bill::cli::{self, Variables, duration_between};
+use gpuledger_bill::report::read::clickhouse;
+use gpuledger_bill::{ps, report};
+
 use crate::system::logging::LogLevel;
 
 const EXAMPLES: &str = "\
@@ -49,27 +48,8 @@ standard OTEL_EXPORTER_OTLP_* variables.
 
 SIGTERM flushes and exits. SIGUSR1 releases the driver, and SIGUSR2 takes it again.";
 
-const REPORT_EXAMPLES: &str = "\
-Examples:
-  sudo gpuledger report --month last --price H100=2.50 --price 1.10
-  sudo gpuledger report --from 7d --waste --price 2.50
-  kubectl gpuledger report --month 2026-11 --by label:team -o csv
-  gpuledger report --clickhouse http://clickhouse:8123/otel --by month,namespace
-  gpuledger report collector-logs/ --price 2.50 -o focus --strict
-
-Sources mix, and a record counts once however many of them have it.";
-
 /// Under this name kubectl runs the binary as its plugin.
 const PLUGIN: &str = "kubectl-gpuledger";
-
-const PS_EXAMPLES: &str = "\
-Examples:
-  gpuledger ps --gpu 0
-  gpuledger ps --state unrequested,idle
-  gpuledger ps --namespace ml -o json
-  kubectl gpuledger ps --state free
-
-It exits with 1 if a GPU or an agent that it was asked about doesn't answer.";
 
 const TOP_KEYS: &str = "\
 Keys:
@@ -120,10 +100,10 @@ pub enum Command {
     #[command(after_help = RUN_EXAMPLES)]
     Run(RunArgs),
     /// Add up the records: the bill, or the waste
-    #[command(after_help = REPORT_EXAMPLES)]
-    Report(Box<ReportArgs>),
+    #[command(after_help = report::EXAMPLES)]
+    Report(Box<report::Flags>),
     /// List who has each GPU now
-    #[command(after_help = PS_EXAMPLES)]
+    #[command(after_help = ps::EXAMPLES)]
     Ps(PsArgs),
     /// Watch the GPUs and their owners
     #[command(after_help = TOP_KEYS)]
@@ -171,22 +151,22 @@ pub struct DoctorArgs {
 impl Cli {
     /// Parses the process's arguments and variables. Exits on wrong ones, and after `--help`.
     pub fn from_environment() -> Cli {
-        let words: Vec<_> = std::env::args_os().collect();
-        Cli::read(&words, Variables::new(std::env::vars_os())).unwrap_or_else(|error| error.exit())
+        let (variables, name) = (Variables::from_environment(), std::env::args_os().next());
+        let command = match name.is_some_and(|it| Path::new(&it).ends_with(PLUGIN)) {
+            true => cli::as_plugin(Cli::command()),
+            false => Cli::command(),
+        };
+        Cli::read(&cli::parse(command, &variables), variables).unwrap_or_else(|error| error.exit())
     }
 
-    fn read(words: &[OsString], mut variables: Variables) -> Result<Cli, clap::Error> {
-        let command = Cli::command();
-        let ignored = variables.unknown(&command);
-        let matches = reading::read(command, words, &mut variables)?;
-        let mut cli = Cli::from_arg_matches(&matches)?;
-        (cli.variables, cli.ignored) = (variables, ignored);
-        let is_plugin = (words.first()).is_some_and(|it| Path::new(it).ends_with(PLUGIN));
-        let is_local = || sources_outrank_agent(&matches, &cli.variables);
+    fn read(matches: &ArgMatches, variables: Variables) -> Result<Cli, clap::Error> {
+        let mut cli = Cli::from_arg_matches(matches)?;
+        cli.ignored = variables.unknown(&Cli::command(), &[clickhouse::PASSWORD]);
+        cli.variables = variables;
+        let is_local = || sources_outrank_agent(matches, &cli.variables);
         match &mut cli.command {
-            Command::Report(args) => args.places.cluster |= is_plugin,
             Command::Ps(args) => {
-                args.cluster.cluster |= is_plugin && !args.agent.local;
+                args.view.cluster.cluster &= !args.agent.local;
                 args.agent.local |= is_local();
             }
             Command::Top(args) => args.agent.local |= is_local(),
@@ -202,9 +182,9 @@ fn sources_outrank_agent(matches: &ArgMatches, variables: &Variables) -> bool {
     let firmness = |long: &str| {
         let (matches, id) = (matches.subcommand()?.1, long.replace('-', "_"));
         let is_off = matches!(matches.try_get_one(&id), Ok(Some(false)));
-        let source = matches.value_source(&id).filter(|_| !is_off);
-        let is_typed = variables.behind(&format!("--{long}")).is_none();
-        (source == Some(ValueSource::CommandLine)).then_some(is_typed)
+        let is_typed = matches.value_source(&id) == Some(ValueSource::CommandLine);
+        let is_set = is_typed || variables.behind(&format!("--{long}")).is_some();
+        (is_set && !is_off).then_some(is_typed)
     };
     let sources = SourceArgs::augment_args(clap::Command::default());
     let mut longs = sources.get_arguments().filter_map(clap::Arg::get_long);

@@ -6,7 +6,8 @@ use anyhow::Result;
 use clap::Args;
 use http::Uri;
 
-use super::sources::duration_between;
+use gpuledger_bill::cli::duration_between;
+
 use crate::sinks::otlp::{self, Protocol, Settings};
 use crate::sinks::scrape::{DcgmNames, Listen};
 use crate::sinks::stdout::Format;

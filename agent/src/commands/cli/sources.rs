@@ -1,10 +1,12 @@
 //! The flags that say where to look, shared by every command.
 
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum};
+use gpuledger_bill::cli::{Entry, duration_between};
 
 use crate::model::{Exemption, Text, TrackerMode};
 use crate::sources::{gpu, host, kubelet, pods, slurm, tracker};
@@ -90,11 +92,11 @@ pub struct SourceArgs {
     pub kube_api: bool,
 
     /// Pod labels to export; needs --kube-api
-    #[arg(long, env = "GPULEDGER_POD_LABELS", value_name = "A,B", value_delimiter = ',', value_parser = label_key)]
+    #[arg(long, env = "GPULEDGER_POD_LABELS", value_name = "A,B", value_delimiter = ',', value_parser = Entry(label_key))]
     pub pod_labels: Vec<String>,
 
     /// Namespace labels to export; needs --kube-api
-    #[arg(long, env = "GPULEDGER_NAMESPACE_LABELS", value_name = "A,B", value_delimiter = ',', value_parser = label_key)]
+    #[arg(long, env = "GPULEDGER_NAMESPACE_LABELS", value_name = "A,B", value_delimiter = ',', value_parser = Entry(label_key))]
     pub namespace_labels: Vec<String>,
 
     /// Keep the driver open while GPU Operator has paused its clients
@@ -108,6 +110,7 @@ pub struct SourceArgs {
         value_name = "RULE",
         value_delimiter = ','
     )]
+    #[arg(value_parser = Entry(Exemption::from_str))]
     pub exempt: Vec<Exemption>,
 }
 
@@ -223,24 +226,6 @@ pub enum TrackerChoice {
     Tracepoint,
     /// Scan /proc; misses the owners of jobs shorter than a sample
     Procfs,
-}
-
-/// A parser for durations such as `500ms`, `15s` and `5m`, within bounds.
-pub fn duration_between(
-    least: Duration,
-    most: Duration,
-) -> impl Fn(&str) -> Result<Duration, String> + Clone {
-    let read = move |text: &str| {
-        let duration = humantime::parse_duration(text)
-            .map_err(|error| format!("{error}; write it like 500ms, 15s or 5m"))?;
-        if (least..=most).contains(&duration) {
-            return Ok(duration);
-        }
-        let [least, most] = [least, most].map(humantime::format_duration);
-        Err(format!("it must be from {least} to {most}"))
-    };
-    // `5M` is five months where that is in bounds, and otherwise five minutes.
-    move |text| read(text).or_else(|_| read(&text.to_lowercase()))
 }
 
 fn label_key(key: &str) -> Result<String, String> {

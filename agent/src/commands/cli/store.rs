@@ -6,7 +6,8 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use clap::Args;
 
-use super::sources::duration_between;
+use gpuledger_bill::cli::duration_between;
+
 use crate::sinks::scrape::Access;
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -64,7 +65,7 @@ fn retention(text: &str) -> Result<Duration, String> {
             "m is ambiguous, as it can mean months or minutes: write 12months or 12min".into(),
         );
     }
-    read(text)
+    read(text).map_err(|_| "write it like 400d, 12months or 2y, from 1s to 100y".into())
 }
 
 fn state_limit(text: &str) -> Result<u64, String> {

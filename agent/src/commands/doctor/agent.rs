@@ -7,8 +7,8 @@ use super::pause::check_pause;
 use super::verdicts::{Check, PATIENCE, Report, line, patiently};
 use crate::commands::{asking, glance};
 use crate::model::TrackerMode;
-use crate::report::read::http::whole;
 use crate::sinks::scrape::{Listen, ROUTES};
+use gpuledger_bill::client::http::whole;
 
 pub async fn check_agent(report: &mut Report, address: Option<Listen>) -> Result<()> {
     let check = Check {

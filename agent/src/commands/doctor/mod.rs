@@ -20,12 +20,12 @@ use self::agent::check_agent;
 use self::kubernetes::check_kubernetes;
 use self::modes::check_tracker;
 use self::verdicts::{Check, PATIENCE, Report, line, patiently};
-use super::output::print;
-use super::usage::{WrongUsage, check_run};
+use super::usage::check_run;
 use crate::commands::cli::{DoctorArgs, SourceArgs};
 use crate::sinks::otlp::{self, Settings};
 use crate::sources::{gpu, tracker};
 use crate::store;
+use gpuledger_bill::cli::{WrongUsage, print};
 
 pub async fn doctor(args: DoctorArgs, mut ignored: Vec<String>) -> Result<ExitCode> {
     let (run, sources) = (&args.run, &args.run.sources);

@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use tokio::time::timeout;
 
-use crate::commands::output::print;
 use crate::text::printable;
+use gpuledger_bill::cli::print;
 
 /// How long a check over the network may take.
 pub const PATIENCE: Duration = Duration::from_secs(15);

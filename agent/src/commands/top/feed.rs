@@ -74,8 +74,7 @@ async fn next(engine: &mut Engine, pictures: &mut Interval, was_warm: bool) -> L
         }
     }
     // Nobody reads these, and the books forget what has ended only at a snapshot.
-    engine.take_events();
-    engine.take_records();
-    engine.snapshot();
+    engine.snapshot(&[]);
+    drop(engine.take_effects());
     engine.listing()
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use super::xid;
 use crate::model::{
-    BUSY, DEVICE_ID, DEVICE_SHARE, Event, EventKind, GpuEngine, LEDGER_ID, Label, Millijoules,
-    NODE_NAME, Quantity, Record, Text, device_labels, label, owner_labels,
+    ACCOUNT_EVENT, DEVICE_ID, DEVICE_SHARE, Event, EventKind, Field, Figure, GPU_EVENT, NODE_NAME,
+    Record, Text, label, owner_name,
 };
-use crate::text::{owner_name, owner_name_in, timestamp};
+use crate::text::owner_name_in;
 
 /// An event as it is published.
 #[derive(Debug)]
@@ -27,34 +27,29 @@ pub enum Severity {
     Error,
 }
 
-#[derive(Debug, PartialEq)]
-pub enum Field {
-    Text(Text),
-    Whole(u64),
-    Number(f64),
-    List(Vec<String>),
-}
-
 impl EventRecord {
     pub fn new(event: &Event, node: &Text) -> EventRecord {
-        let labels = Self::labels(event, node);
+        let mut labels = event.labels();
+        if event.record().is_none() {
+            labels.insert(0, (NODE_NAME.into(), node.clone()));
+        }
         let device = label(&labels, DEVICE_ID).map_or("", |id| id);
         let (name, severity, summary, details) = match &event.kind {
             EventKind::Usage(record) if record.is_of_account() => (
-                "gpu.workload.usage",
+                ACCOUNT_EVENT,
                 Severity::Info,
                 format!(
                     "{} on {device}: {}",
                     owner_name_in(&labels),
                     record_summary(record)
                 ),
-                record_fields(record, account_figures(record)),
+                record.fields(),
             ),
             EventKind::Usage(record) => (
-                "gpu.device.usage",
+                GPU_EVENT,
                 Severity::Info,
                 format!("{device}: {}", record_summary(record)),
-                record_fields(record, gpu_figures(record)),
+                record.fields(),
             ),
             EventKind::Unrequested {
                 owner, pid, name, ..
@@ -107,114 +102,6 @@ impl EventRecord {
             fields,
         }
     }
-
-    /// The node's, the device's and the owner's. An XID has no owner: the driver doesn't say who caused it.
-    pub fn labels(event: &Event, node: &Text) -> Vec<Label> {
-        let (device, owner) = match &event.kind {
-            EventKind::Usage(record) => return record.labels.to_vec(),
-            EventKind::Unrequested { device, owner, .. } => (device, owner_labels(owner)),
-            EventKind::Xid { device, .. } => (device, Vec::new()),
-        };
-        [
-            vec![(NODE_NAME.into(), node.clone())],
-            device_labels(device),
-            owner,
-        ]
-        .concat()
-    }
-}
-
-type Figure = (&'static str, Option<Field>);
-
-fn record_fields(record: &Record, figures: Vec<Figure>) -> Vec<(&'static str, Field)> {
-    let text = |text: String| Field::Text(text.into());
-    [
-        (
-            LEDGER_ID,
-            record.number.map(|it| text(it.ledger.to_string())),
-        ),
-        (
-            "gpu.record.sequence",
-            record.number.map(|it| Field::Whole(it.sequence)),
-        ),
-        (
-            "gpu.usage.start",
-            Some(text(timestamp(record.start.into()))),
-        ),
-        ("gpu.usage.end", Some(text(timestamp(record.end.into())))),
-    ]
-    .into_iter()
-    .chain(figures)
-    .filter_map(|(key, field)| Some((key, field?)))
-    .collect()
-}
-
-fn seconds(time: Option<Duration>) -> Option<Field> {
-    time.map(|time| Field::Number(time.as_secs_f64()))
-}
-
-fn joules(energy: Option<Millijoules>) -> Option<Field> {
-    energy.map(|energy| Field::Number(energy.joules()))
-}
-
-fn account_figures(
-    Record {
-        gained,
-        memory_peak,
-        device_memory,
-        ..
-    }: &Record,
-) -> Vec<Figure> {
-    vec![
-        (
-            "gpu.workload.allocated.time",
-            seconds(gained.time(Quantity::Held)),
-        ),
-        ("gpu.workload.unmeasured.time", seconds(gained.unmeasured())),
-        (
-            "gpu.workload.bridged.time",
-            seconds(gained.part(Quantity::Bridged, Quantity::Held)),
-        ),
-        ("gpu.workload.busy.time", seconds(gained.time(BUSY))),
-        (
-            "gpu.workload.apportioned.time",
-            seconds(gained.part(Quantity::Apportioned, BUSY)),
-        ),
-        (
-            "gpu.workload.encoder.time",
-            seconds(gained.video(GpuEngine::Encoder)),
-        ),
-        (
-            "gpu.workload.decoder.time",
-            seconds(gained.video(GpuEngine::Decoder)),
-        ),
-        (
-            "gpu.workload.unrequested.time",
-            seconds(gained.time(Quantity::Unrequested)),
-        ),
-        ("gpu.workload.energy", joules(gained.energy())),
-        ("gpu.workload.memory.peak", memory_peak.map(Field::Whole)),
-        ("gpu.device.memory.limit", device_memory.map(Field::Whole)),
-        (
-            "gpu.workload.memory.time",
-            gained.get(Quantity::MemoryTime).map(Field::Whole),
-        ),
-    ]
-}
-
-fn gpu_figures(Record { gained, .. }: &Record) -> Vec<Figure> {
-    vec![
-        (
-            "gpu.device.observed.time",
-            seconds(gained.time(Quantity::Observed)),
-        ),
-        (
-            "gpu.device.unallocated.time",
-            seconds(gained.time(Quantity::Unallocated)),
-        ),
-        ("gpu.device.busy.time", seconds(gained.time(BUSY))),
-        ("hw.energy", joules(gained.energy())),
-    ]
 }
 
 fn record_summary(Record { gained, .. }: &Record) -> String {
@@ -222,16 +109,18 @@ fn record_summary(Record { gained, .. }: &Record) -> String {
         time.map(|time| format!("{:.1} GPU-seconds {what}", time.as_secs_f64()))
     };
     let figures = [
-        seconds(gained.time(Quantity::Observed), "observed"),
-        seconds(gained.time(Quantity::Unallocated), "unallocated"),
-        seconds(gained.time(Quantity::Held), "held"),
+        seconds(gained.time(Figure::Observed), "observed"),
+        seconds(gained.time(Figure::Unallocated), "unallocated"),
+        seconds(gained.time(Figure::Held), "held"),
         seconds(
-            gained.unmeasured().filter(|time| !time.is_zero()),
+            gained
+                .time(Figure::Unmeasured)
+                .filter(|time| !time.is_zero()),
             "unmeasured",
         ),
-        seconds(gained.time(BUSY), "used"),
-        seconds(gained.video(GpuEngine::Encoder), "encoding"),
-        seconds(gained.video(GpuEngine::Decoder), "decoding"),
+        seconds(gained.time(Figure::Busy), "used"),
+        seconds(gained.time(Figure::Encoder), "encoding"),
+        seconds(gained.time(Figure::Decoder), "decoding"),
         gained
             .energy()
             .map(|energy| format!("{:.0} J", energy.joules())),

@@ -8,7 +8,7 @@ mod row;
 mod table;
 mod xid;
 
-pub use events::{EventRecord, Field, Severity};
+pub use events::{EventRecord, Severity};
 pub use metric::{Kind, Metric, OwnLabels, prometheus_label};
 pub use row::{MAX_SERIES_PER_ROW, Point, Row, RowId};
 pub use table::METRICS;

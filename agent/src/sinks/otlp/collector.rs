@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::turns::Turns;
 
-/// A wrong `Retry-After` must not silence the agent for days. The exporter has the same limit.
+/// A wrong `Retry-After` must not silence the agent for days.
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Default)]
@@ -27,8 +27,7 @@ impl Collector {
         self.paused_until.get() > Some(time)
     }
 
-    /// Only the start of a round waits here. Both signals then start at once, so one that is
-    /// throttled every time doesn't starve the other.
+    /// Both signals wake at once, so one that is throttled every time doesn't starve the other.
     pub async fn wait_out_pause(&self) {
         while let Some(until) = self.paused_until.get().filter(|&it| it > Instant::now()) {
             sleep_until(until).await;

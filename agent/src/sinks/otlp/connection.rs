@@ -1,214 +1,128 @@
-//! The way to a collector, over either protocol.
+//! One signal's way to a collector, with its timeouts and its quick retries.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use opentelemetry::Key;
-use opentelemetry_otlp::{
-    LogExporter, MetricExporter, RetryPolicy, WithExportConfig, WithHttpConfig, WithTonicConfig,
-};
+use opentelemetry_proto::tonic::collector::logs::v1::ExportLogsServiceResponse;
 use opentelemetry_sdk::Resource;
-use opentelemetry_sdk::error::{OTelSdkError, OTelSdkResult};
-use opentelemetry_sdk::logs::{LogBatch, LogExporter as _, SdkLogRecord};
-use opentelemetry_sdk::metrics::Temporality;
-use opentelemetry_sdk::metrics::data::ResourceMetrics;
-use opentelemetry_sdk::metrics::exporter::PushMetricExporter;
+use prost::Message;
 use tokio::time::{Instant, sleep, timeout};
-use tonic::transport::{Channel, Endpoint};
+use tracing::{debug, warn};
 
 use super::collector::Collector;
-use super::failure::{Failure, FailureKind};
-use super::http_client::{self, Http};
-use super::resource::{INSTANCE, scope};
-use super::settings::{Destination, Protocol};
-use super::turns::Turns;
-use super::{retry_info, tls};
+use super::resource::INSTANCE;
+use super::settings::Destination;
+use super::transport::{Reply, Transport};
+use crate::model::{Failure, FailureKind};
 
-/// Before each retry of a request that found the collector unavailable.
+/// The waits before each retry of a request that found the collector unavailable.
 const BACKOFF: [Duration; 3] = [
     Duration::from_millis(100),
     Duration::from_millis(200),
     Duration::from_millis(400),
 ];
+const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
 
-/// Connects at the first request.
 #[derive(Debug)]
 pub struct Connection {
     pub destination: Destination,
     pub collector: Rc<Collector>,
-    transport: Transport,
-    metrics: MetricExporter,
-    /// Only one of this signal's requests for a Resource lines up at the collector, so that the other
-    /// signal never waits behind a backlog.
-    turns: Turns,
-    /// Once a request has met an outage, those that wait behind it fail alike, until [`Connection::renew`].
-    outage: RefCell<Option<Failure>>,
-}
-
-#[derive(Debug)]
-enum Transport {
-    Grpc(Channel),
-    Http(Arc<Http>),
-}
-
-macro_rules! compressed {
-    ($builder:expr, $destination:expr) => {
-        match $destination.gzip {
-            true => $builder.with_compression(opentelemetry_otlp::Compression::Gzip),
-            false => $builder,
-        }
-    };
-}
-
-/// Builds an exporter. The two signals' builders share their methods but no trait.
-/// Its own retries are off: it would keep a collector's wish for a pause to itself, and cut it to 30 s.
-macro_rules! exporter {
-    ($builder:expr, $transport:expr, $destination:expr) => {
-        match $transport {
-            Transport::Grpc(channel) => compressed!($builder.with_tonic(), $destination)
-                .with_channel(channel.clone())
-                .with_retry_policy(RetryPolicy::disabled())
-                .with_timeout($destination.timeout)
-                .build(),
-            Transport::Http(client) => compressed!($builder.with_http(), $destination)
-                .with_protocol(opentelemetry_otlp::Protocol::HttpBinary)
-                .with_shared_http_client(client.clone())
-                .with_retry_policy(RetryPolicy::disabled())
-                .with_endpoint($destination.url.to_string())
-                .with_timeout($destination.timeout)
-                .build(),
-        }
-    };
+    method: &'static str,
+    transport: RefCell<Arc<Transport>>,
+    /// When a partial rejection was last logged.
+    warned: Cell<Option<Instant>>,
 }
 
 impl Connection {
-    pub fn new(destination: Destination, collector: Rc<Collector>) -> Result<Connection> {
-        let transport = match destination.protocol {
-            Protocol::Grpc => {
-                // Each reply header that was remembered from a burst would hold a page of the heap.
-                let mut endpoint = Endpoint::from(destination.url.clone())
-                    .connect_timeout(destination.timeout)
-                    .http2_header_table_size(256);
-                if tls::is_wanted(&destination) {
-                    endpoint = endpoint.tls_config(tls::for_grpc(&destination)?)?;
-                }
-                Transport::Grpc(endpoint.connect_lazy())
-            }
-            Protocol::Http => Transport::Http(Arc::new(Http::new(&destination)?)),
-        };
-        let builder = MetricExporter::builder().with_temporality(Temporality::Cumulative);
-        let metrics = exporter!(builder, &transport, destination)?;
+    /// `method` is the signal's gRPC path.
+    pub fn new(
+        destination: Destination,
+        method: &'static str,
+        collector: Rc<Collector>,
+    ) -> Result<Connection> {
         Ok(Connection {
+            transport: RefCell::new(Transport::new(&destination, method)?.into()),
             destination,
             collector,
-            transport,
-            metrics,
-            turns: Turns::default(),
-            outage: RefCell::default(),
+            method,
+            warned: Cell::default(),
         })
+    }
+
+    pub fn transport(&self) -> Arc<Transport> {
+        self.transport.borrow().clone()
     }
 
     /// Starts over after a failure: a dead peer may leave the socket open, and certificates may
     /// have been renewed. While their files can't be read, the old ones serve.
-    pub fn renew(&mut self) {
-        self.outage.take();
-        match Connection::new(self.destination.clone(), self.collector.clone()) {
-            Ok(connection) => *self = connection,
-            Err(error) => tracing::debug!("keeping the earlier certificates: {error:#}"),
+    pub fn renew(&self) {
+        match Transport::new(&self.destination, self.method) {
+            Ok(transport) => drop(self.transport.replace(transport.into())),
+            Err(error) => debug!("keeping the earlier certificates: {error:#}"),
         }
     }
 
-    pub async fn send_metrics(&self, metrics: &ResourceMetrics) -> Result<(), Failure> {
-        self.send(metrics.resource(), || self.metrics.export(metrics))
-            .await
-    }
-
-    pub async fn send_logs(
+    /// Makes a request for one Resource. Returns how many of its points or events the collector rejected.
+    pub async fn send(
         &self,
         resource: &Resource,
-        logs: &[SdkLogRecord],
-    ) -> Result<(), Failure> {
-        // A log exporter has one Resource. It is only a few fields over the shared transport.
-        let mut exporter = exporter!(LogExporter::builder(), &self.transport, self.destination)
-            .map_err(Failure::unavailable)?;
-        exporter.set_resource(resource);
-        let scope = scope();
-        let batch: Vec<_> = logs.iter().map(|log| (log, &scope)).collect();
-        self.send(resource, || exporter.export(LogBatch::new(&batch)))
-            .await
-    }
-
-    async fn send<F>(&self, resource: &Resource, export: impl Fn() -> F) -> Result<(), Failure>
-    where
-        F: Future<Output = OTelSdkResult>,
-    {
+        attempt: impl AsyncFn() -> Reply,
+    ) -> Result<u64, Failure> {
+        let limit = self.destination.timeout;
         let request = async {
-            let limit = self.destination.timeout;
-            let outcome = timeout(limit, self.retry(export))
-                .await
-                .unwrap_or_else(|_| {
-                    let limit = humantime::format_duration(limit);
-                    Err(Failure::unavailable(format!("no answer in {limit}")))
-                });
-            outcome.inspect_err(|failure| {
-                if let Some(pause) = failure.pause {
-                    self.collector.pause(pause);
-                }
-                if !failure.kind.concerns_the_request() {
-                    self.outage.replace(Some(failure.clone()));
-                }
-            })
+            let silent = |_| {
+                Failure::unavailable(format!(
+                    "no answer in {}",
+                    humantime::format_duration(limit)
+                ))
+            };
+            timeout(limit, self.retry(attempt)).await.map_err(silent)?
         };
         let instance = resource.get(&Key::from_static_str(INSTANCE));
-        let request = self.collector.turns.run(instance.clone(), request);
-        self.turns.run(instance, request).await
+        let reply = self.collector.turns.run(instance, request).await;
+        if let Err(Failure {
+            pause: Some(pause), ..
+        }) = reply
+        {
+            self.collector.pause(pause);
+        }
+        // The response for metrics has the same fields under other names.
+        let response = ExportLogsServiceResponse::decode(reply?).unwrap_or_default();
+        let partial = response.partial_success.unwrap_or_default();
+        if partial != Default::default()
+            && self
+                .warned
+                .get()
+                .is_none_or(|it| it.elapsed() > BETWEEN_WARNINGS)
+        {
+            self.warned.set(Some(Instant::now()));
+            let (url, count) = (&self.destination.url, partial.rejected_log_records);
+            warn!(
+                "the collector at {url} took a request and rejected {count} of its items: {:.300}",
+                partial.error_message
+            );
+        }
+        Ok(partial.rejected_log_records.try_into().unwrap_or(0))
     }
 
-    async fn retry<F>(&self, export: impl Fn() -> F) -> Result<(), Failure>
-    where
-        F: Future<Output = OTelSdkResult>,
-    {
-        let mut backoff = BACKOFF.into_iter();
-        loop {
-            if let Some(outage) = self.outage.borrow().clone() {
-                return Err(outage);
+    async fn retry(&self, attempt: impl AsyncFn() -> Reply) -> Reply {
+        let mut reply = attempt().await;
+        for delay in BACKOFF {
+            if !matches!(&reply, Err(it) if it.kind == FailureKind::Unavailable && it.pause.is_none())
+            {
+                break;
             }
-            let Err(failure) = self.attempt(export()).await else {
-                return Ok(());
-            };
-            let may_pass = failure.kind == FailureKind::Unavailable && failure.pause.is_none();
-            let Some(delay) = backoff.next().filter(|_| may_pass) else {
-                return Err(failure);
-            };
             // The jitter keeps the nodes of a cluster from coming back all at once.
             sleep(delay.mul_f64(1.0 + fastrand::f64() / 2.0)).await;
             if self.collector.is_paused_at(Instant::now()) {
-                return Err(failure);
+                break;
             }
+            reply = attempt().await;
         }
-    }
-
-    async fn attempt(&self, export: impl Future<Output = OTelSdkResult>) -> Result<(), Failure> {
-        match self.transport {
-            Transport::Grpc(_) => {
-                let (outcome, pause) = retry_info::watch(export).await;
-                outcome.map_err(|error| Failure::of_grpc(&words(error), pause))
-            }
-            Transport::Http(_) => {
-                let (outcome, failure) = http_client::watch(export).await;
-                outcome
-                    .map_err(|error| failure.unwrap_or_else(|| Failure::unavailable(words(error))))
-            }
-        }
-    }
-}
-
-fn words(error: OTelSdkError) -> String {
-    match error {
-        OTelSdkError::InternalFailure(message) => message,
-        other => other.to_string(),
+        reply
     }
 }

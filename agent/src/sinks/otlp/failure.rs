@@ -1,100 +1,63 @@
-//! Why the collector has not acknowledged a request.
+//! Reads a collector's refusal, over HTTP and over gRPC.
 
+use std::error::Error;
 use std::time::{Duration, SystemTime};
 
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, StatusCode};
 use jiff::fmt::rfc2822::DateTimeParser;
+use tonic::{Code, Status};
+use tonic_types::StatusExt;
 
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{cause}")]
-pub struct Failure {
-    pub kind: FailureKind,
-    /// How long the collector has asked to be left alone.
-    pub pause: Option<Duration>,
-    cause: String,
+use crate::model::{Failure, FailureKind};
+
+pub fn of_http(status: StatusCode, headers: &HeaderMap) -> Failure {
+    let kind = match status.as_u16() {
+        429 | 502..=504 => FailureKind::Unavailable,
+        404 => FailureKind::NoPipeline,
+        400 | 409 | 413 | 422 => FailureKind::Refused,
+        500 => FailureKind::Faulted,
+        _ => FailureKind::Denied,
+    };
+    let pause = headers.get(RETRY_AFTER).and_then(|it| it.to_str().ok());
+    let pause = pause.and_then(|text| retry_after(text, SystemTime::now()));
+    with_pause(
+        Failure::new(kind, format!("HTTP status {}", status.as_u16())),
+        pause,
+    )
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FailureKind {
-    /// The collector is absent, silent or overloaded: other requests would fare no better.
-    Unavailable,
-    /// It takes nothing from this client, as with wrong credentials.
-    Denied,
-    /// It doesn't take this signal at all.
-    NoPipeline,
-    /// It found fault with this request, and might take another.
-    Refused,
-    /// It failed on this request. Collectors say that both of bad data and of a passing fault.
-    Faulted,
+pub fn of_grpc(status: Status) -> Failure {
+    use Code::*;
+    if let Some(cause) = status.source() {
+        return of_transport(cause);
+    }
+    let kind = match status.code() {
+        Unimplemented => FailureKind::NoPipeline,
+        InvalidArgument | AlreadyExists => FailureKind::Refused,
+        ResourceExhausted | FailedPrecondition | Internal | Unknown => FailureKind::Faulted,
+        Unauthenticated | PermissionDenied | NotFound => FailureKind::Denied,
+        _ => FailureKind::Unavailable,
+    };
+    let cause = format!("gRPC status {:?}: {:.300}", status.code(), status.message());
+    let pause = status
+        .get_details_retry_info()
+        .and_then(|it| it.retry_delay);
+    with_pause(Failure::new(kind, cause), pause)
 }
 
-impl FailureKind {
-    /// Whether another request might fare better.
-    pub fn concerns_the_request(self) -> bool {
-        matches!(self, FailureKind::Refused | FailureKind::Faulted)
-    }
+/// The outer errors only say which layer passed the innermost one on.
+pub fn of_transport(error: &(dyn Error + 'static)) -> Failure {
+    Failure::unavailable(anyhow::Chain::new(error).last().unwrap_or(error))
 }
 
-impl Failure {
-    pub fn new(kind: FailureKind, cause: impl ToString) -> Failure {
-        Failure {
-            kind,
-            pause: None,
-            cause: cause.to_string(),
-        }
+/// A collector that names a time to come back finds no fault with the request.
+fn with_pause(mut failure: Failure, pause: Option<Duration>) -> Failure {
+    if pause.is_some() && failure.kind.concerns_the_request() {
+        failure.kind = FailureKind::Unavailable;
     }
-
-    pub fn faulted(cause: impl ToString) -> Failure {
-        Failure::new(FailureKind::Faulted, cause)
-    }
-
-    pub fn unavailable(cause: impl ToString) -> Failure {
-        Failure::new(FailureKind::Unavailable, cause)
-    }
-
-    pub fn of_http(status: StatusCode, headers: &HeaderMap) -> Failure {
-        let kind = match status.as_u16() {
-            429 | 502..=504 => FailureKind::Unavailable,
-            404 => FailureKind::NoPipeline,
-            400 | 409 | 413 | 422 => FailureKind::Refused,
-            500 => FailureKind::Faulted,
-            _ => FailureKind::Denied,
-        };
-        let pause = headers.get(RETRY_AFTER).and_then(|it| it.to_str().ok());
-        Failure::new(kind, format!("HTTP status {}", status.as_u16()))
-            .with_pause(pause.and_then(|text| retry_after(text, SystemTime::now())))
-    }
-
-    /// The gRPC exporter gives a status only as words.
-    pub fn of_grpc(message: &str, pause: Option<Duration>) -> Failure {
-        let Some((_, status)) = message.split_once("gRPC code: ") else {
-            return Failure::unavailable(message);
-        };
-        // A code with a cause after it is the transport's, and not the collector's.
-        let kind = match status {
-            "Unimplemented" => FailureKind::NoPipeline,
-            "InvalidArgument" | "AlreadyExists" => FailureKind::Refused,
-            "ResourceExhausted" | "FailedPrecondition" | "Internal" | "Unknown" => {
-                FailureKind::Faulted
-            }
-            "Unauthenticated" | "PermissionDenied" | "NotFound" => FailureKind::Denied,
-            _ => FailureKind::Unavailable,
-        };
-        // Each layer of the transport repeats the one below.
-        let mut chain: Vec<_> = status.split(": ").collect();
-        chain.dedup();
-        Failure::new(kind, format!("gRPC status {}", chain.join(": "))).with_pause(pause)
-    }
-
-    /// A collector that names a time to come back finds no fault with the request.
-    fn with_pause(mut self, pause: Option<Duration>) -> Failure {
-        if pause.is_some() && self.kind.concerns_the_request() {
-            self.kind = FailureKind::Unavailable;
-        }
-        self.pause = pause.filter(|pause| !pause.is_zero());
-        self
-    }
+    failure.pause = pause.filter(|pause| !pause.is_zero());
+    failure
 }
 
 /// The header holds seconds or a date.

@@ -1,35 +1,80 @@
 //! Pushes snapshots. Counters are cumulative, so nothing is queued: the next push makes up for a
-//! failed one, and the ledger keeps an ended account until its receipt comes back.
+//! failed one, and the books keep an ended account until its receipt comes back.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 
+use anyhow::Result;
+use opentelemetry_otlp::{
+    Compression, MetricExporter, RetryPolicy, WithExportConfig, WithHttpConfig,
+};
+use opentelemetry_sdk::metrics::Temporality;
+use opentelemetry_sdk::metrics::data::ResourceMetrics;
+use opentelemetry_sdk::metrics::exporter::PushMetricExporter;
+
 use super::connection::Connection;
-use super::failure::Failure;
+use super::outage::{self, Outages};
 use super::provider::{self, Attributes, Provider};
-use super::resource::{Resources, Subject, subject};
-use super::shared::Shared;
-use super::{outage, round};
-use crate::model::{Delivery, Receipt, Snapshot};
+use super::resource::Resources;
+use super::round;
+use super::transport::reply_to;
+use crate::model::{Failure, Receipt, Snapshot, Subject, subject};
 use crate::sinks::leading_zero::Delivered;
 use crate::sinks::metrics::{MAX_SERIES_PER_ROW, METRICS, Row, RowId};
 
 /// A quarter of what a stock Collector takes.
 const MAX_REQUEST_BYTES: usize = 1 << 20;
-/// A provider takes some 20 KB, many times what the ledger needs for an account. With this many,
-/// accounts that ended before their first push wait in the ledger until others have been forgotten.
+/// A provider takes some 20 KB, many times what the books need for an account. With this many,
+/// accounts that ended before their first push wait in the books until others have been forgotten.
 const MAX_PROVIDERS: usize = 2048;
 /// So many of them get a provider in each round, however many live accounts there are.
 const LEAST_ROOM: usize = 32;
-/// So many refusals in a row end a round.
-const MAX_REFUSALS: usize = 16;
+
+pub const METHOD: &str = "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export";
+
+/// What the pushing task has achieved, for its handle to read.
+#[derive(Debug, Default)]
+pub struct Progress {
+    /// How many requests have been acknowledged.
+    pub acknowledged: Cell<u64>,
+    pub receipts: RefCell<HashSet<Receipt>>,
+}
+
+/// The exporter's own retries are off: it would keep a collector's wish for a pause to itself.
+pub fn exporter(connection: &Connection) -> Result<MetricExporter> {
+    let destination = &connection.destination;
+    let mut builder = MetricExporter::builder()
+        .with_temporality(Temporality::Cumulative)
+        .with_http();
+    if destination.gzip {
+        builder = builder.with_compression(Compression::Gzip);
+    }
+    let builder = builder
+        .with_protocol(opentelemetry_otlp::Protocol::HttpBinary)
+        .with_shared_http_client(connection.transport())
+        .with_retry_policy(RetryPolicy::disabled())
+        .with_endpoint(destination.url.to_string())
+        .with_timeout(destination.timeout);
+    Ok(builder.build()?)
+}
+
+pub async fn send(
+    connection: &Connection,
+    exporter: &MetricExporter,
+    metrics: &ResourceMetrics,
+) -> Result<(), Failure> {
+    let attempt = async || reply_to(exporter.export(metrics)).await;
+    connection.send(metrics.resource(), attempt).await.map(drop)
+}
 
 #[derive(Debug)]
 pub struct MetricPusher {
-    connection: Connection,
+    pub connection: Connection,
+    exporter: MetricExporter,
     resources: Resources,
-    shared: Rc<Shared>,
+    outages: Rc<Outages>,
+    pub progress: Rc<Progress>,
     /// The rows that the collector has acknowledged.
     batches: Vec<Batch>,
     /// Where the next round starts among the owners, so that some that are refused starve no others.
@@ -61,26 +106,20 @@ enum Request<'a> {
 }
 
 impl MetricPusher {
-    pub fn new(connection: Connection, resources: Resources, shared: Rc<Shared>) -> MetricPusher {
-        MetricPusher {
+    pub fn new(
+        connection: Connection,
+        resources: Resources,
+        outages: Rc<Outages>,
+    ) -> Result<MetricPusher> {
+        Ok(MetricPusher {
+            exporter: exporter(&connection)?,
             connection,
             resources,
-            shared,
+            outages,
+            progress: Rc::default(),
             batches: Vec::new(),
             resume: 0,
-        }
-    }
-
-    /// Waits until a round may begin.
-    pub async fn ready(&self) {
-        let mut records_go_first = self.shared.records_go_first.subscribe();
-        loop {
-            records_go_first.wait_for(|first| !first).await.ok();
-            self.connection.collector.wait_out_pause().await;
-            if !*records_go_first.borrow() {
-                return;
-            }
-        }
+        })
     }
 
     /// Returns whether there is more to tell of this snapshot: a leading 0 was acknowledged in place of a
@@ -118,27 +157,33 @@ impl MetricPusher {
         let round = Round {
             connection: &self.connection,
             resources: &self.resources,
-            shared: &self.shared,
+            exporter: &self.exporter,
+            progress: &self.progress,
             rows: &rows,
             gained: RefCell::default(),
             withheld: Cell::new(false),
         };
         let mut requests = requests.into_iter();
-        let turns = (requests.by_ref())
-            .take_while(|_| !*self.shared.records_go_first.borrow())
-            .map(|request| round.send(request));
-        let outcome = round::send(turns, &self.shared.acknowledged, MAX_REFUSALS).await;
+        let turns = requests.by_ref().map(|request| round.send(request));
+        let outcome = round::send(turns, &self.progress.acknowledged).await;
         self.resume = (self.resume + owners.saturating_sub(requests.len())) % owners.max(1);
         drop(requests);
 
         let withheld = round.withheld.get();
         self.batches.append(&mut round.gained.into_inner());
+        self.outages.note(
+            &self.connection,
+            outcome.as_ref().err(),
+            "metrics",
+            outage::KEPT,
+        );
         if outcome.is_err() {
-            self.shared.losses.exports_failed.update(|count| count + 1);
+            self.outages.failed.update(|count| count + 1);
+            // The connection has a new transport now.
+            if let Ok(exporter) = exporter(&self.connection) {
+                self.exporter = exporter;
+            }
         }
-        self.shared
-            .outages
-            .note(&mut self.connection, &outcome, "metrics", outage::KEPT);
         withheld || (some_wait && outcome.is_ok())
     }
 }
@@ -204,7 +249,8 @@ fn most_bytes(row: Row, resources: &Resources) -> usize {
 struct Round<'a> {
     connection: &'a Connection,
     resources: &'a Resources,
-    shared: &'a Shared,
+    exporter: &'a MetricExporter,
+    progress: &'a Progress,
     rows: &'a Rows<'a>,
     gained: RefCell<Vec<Batch>>,
     withheld: Cell<bool>,
@@ -246,17 +292,17 @@ impl Round<'_> {
         }
         let metrics = batch.provider.collect(readings).map_err(Failure::faulted)?;
         if metrics.scope_metrics().next().is_some() {
-            self.connection.send_metrics(&metrics).await?;
+            send(self.connection, self.exporter, &metrics).await?;
         }
         for (member, firsts) in batch.members.iter_mut().zip(firsts) {
             member.delivered.confirm(&firsts);
             if firsts.withheld {
                 self.withheld.set(true);
             } else {
-                self.shared
+                self.progress
                     .receipts
                     .borrow_mut()
-                    .extend(receipt(self.rows[&member.id]).map(Delivery::Counters));
+                    .extend(receipt(self.rows[&member.id]));
             }
         }
         Ok(())

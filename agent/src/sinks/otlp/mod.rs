@@ -1,24 +1,20 @@
-//! Pushes metrics and events over OTLP, each from a task of its own.
+//! Pushes metrics over OTLP from a task of its own, and gives the outbox a way to send its batches.
 
-mod closing;
 mod collector;
 mod connection;
-mod events;
 mod failure;
-mod http_client;
+mod logs;
 mod metrics;
 mod outage;
 mod provider;
-mod queue;
 mod resource;
-mod retry_info;
 mod round;
 mod settings;
-mod shared;
 mod tls;
+mod transport;
 mod turns;
 
-pub use queue::MAX_QUEUED;
+pub use logs::Logs;
 pub use settings::{Destination, Protocol, Settings, environment, parse_endpoint};
 
 use std::rc::Rc;
@@ -27,155 +23,138 @@ use std::time::Duration;
 use anyhow::Result;
 use opentelemetry_sdk::metrics::data::ResourceMetrics;
 use tokio::sync::watch;
-use tokio::task::spawn_local;
-use tokio::time::{Instant, sleep};
-use tracing::info;
+use tokio::task::{JoinHandle, spawn_local};
+use tokio::time::{Instant, sleep, timeout_at};
+use tracing::{info, warn};
 
-use self::closing::Pushing;
 use self::collector::Collector;
 use self::connection::Connection;
-use self::events::EventPusher;
-use self::metrics::MetricPusher;
-use self::queue::Probes;
+use self::metrics::{MetricPusher, Progress};
+use self::outage::Outages;
 use self::resource::Resources;
-use self::shared::Shared;
-use super::Losses;
-use crate::model::{Delivery, Event, Snapshot, Text};
+use crate::model::{FailureKind, Receipt, Snapshot, Text};
 
-/// At the end, the wait before the events are tried again doubles from the first of these to the second.
-const CLOSING_BACKOFF: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(1)];
 /// Prometheus keeps milliseconds, and refuses a second value for one timestamp.
 const BETWEEN_PUSHES: Duration = Duration::from_millis(2);
+/// At a stop, the last metrics wait this long for each next acknowledgement.
+pub const LAST_PUSH: Duration = Duration::from_secs(3);
 
 #[derive(Debug)]
 pub struct Otlp {
-    shared: Rc<Shared>,
-    /// Holds only the latest: a slow collector skips snapshots. Dropping it tells the tasks to finish.
-    snapshots: Option<watch::Sender<Option<Rc<Snapshot>>>>,
-    metrics: Option<Pushing>,
-    events: Option<Pushing>,
+    pub logs: Option<Rc<Logs>>,
+    metrics: Option<Metrics>,
+    outages: Rc<Outages>,
+}
+
+/// The handle of the task that pushes metrics.
+#[derive(Debug)]
+struct Metrics {
+    task: JoinHandle<()>,
+    /// Holds only the latest, so a slow collector skips snapshots. Dropping it tells the task to finish.
+    snapshots: watch::Sender<Option<Rc<Snapshot>>>,
+    progress: Rc<Progress>,
+    collector: Rc<Collector>,
 }
 
 impl Otlp {
-    /// Must be called inside a `LocalSet`. Fails only on wrong settings: nothing is sent yet.
-    pub fn start(settings: Settings, node: Text, losses: Rc<Losses>) -> Result<Otlp> {
-        let shared = Rc::new(Shared {
-            losses,
-            are_stored: settings.are_stored.into(),
-            ..Shared::default()
-        });
-        let resources = Resources::new(node, &settings.attributes);
-        let (snapshots, receiver) = watch::channel(None);
-        let has_one_collector = matches!(
-            (&settings.metrics, &settings.events),
-            (Some(one), Some(other)) if one.url.authority() == other.url.authority()
+    /// Must be called inside a `LocalSet`. It fails only on wrong settings, as nothing is sent yet.
+    pub fn start(settings: Settings, node: Text) -> Result<Otlp> {
+        let (resources, outages) = (
+            Resources::new(node, &settings.attributes),
+            Rc::<Outages>::default(),
         );
-        let (mut metrics, mut events) = (None, None);
-        let mut collector = Rc::<Collector>::default();
-        if let Some(destination) = settings.metrics {
-            let (url, collector) = (destination.url.clone(), collector.clone());
-            let connection = Connection::new(destination, collector.clone())?;
-            let pusher = MetricPusher::new(connection, resources.clone(), shared.clone());
-            let task = spawn_local(push_metrics(pusher, shared.clone(), receiver.clone()));
-            metrics = Some(Pushing { task, collector });
-            info!("pushing metrics to {url}");
-        }
-        if let Some(destination) = settings.events {
-            if !has_one_collector {
-                collector = Rc::default();
-            }
-            let connection = Connection::new(destination, collector.clone())?;
-            let pusher = EventPusher::new(connection, resources, shared.clone());
-            let task = spawn_local(push_events(pusher, shared.clone(), receiver));
-            events = Some(Pushing { task, collector });
-        }
+        let authority = |it: &Option<Destination>| it.as_ref()?.url.authority().cloned();
+        let collector = Rc::<Collector>::default();
+        let has_one_collector = authority(&settings.metrics) == authority(&settings.events);
+        let logs = settings.events.map(|destination| {
+            let collector = if has_one_collector {
+                collector.clone()
+            } else {
+                Rc::default()
+            };
+            Logs::new(destination, collector, resources.clone(), outages.clone()).map(Rc::new)
+        });
+        let metrics = settings.metrics.map(|destination| {
+            info!("pushing metrics to {}", destination.url);
+            let connection = Connection::new(destination, metrics::METHOD, collector.clone())?;
+            let pusher = MetricPusher::new(connection, resources, outages.clone())?;
+            let (snapshots, receiver) = watch::channel(None);
+            anyhow::Ok(Metrics {
+                progress: pusher.progress.clone(),
+                task: spawn_local(push_metrics(pusher, receiver)),
+                snapshots,
+                collector,
+            })
+        });
         Ok(Otlp {
-            shared,
-            snapshots: Some(snapshots),
-            metrics,
-            events,
+            logs: logs.transpose()?,
+            metrics: metrics.transpose()?,
+            outages,
         })
     }
 
     pub fn publish(&self, snapshot: Rc<Snapshot>) {
-        if let Some(snapshots) = &self.snapshots {
-            snapshots.send_replace(Some(snapshot));
+        let Some(metrics) = &self.metrics else { return };
+        // A collector that takes only logs would otherwise keep every ended account in the books.
+        let takes_logs = self.logs.as_ref().is_some_and(|it| it.is_working());
+        if takes_logs && self.outages.of("metrics") == Some(FailureKind::NoPipeline) {
+            let ended = snapshot.accounts.iter().filter_map(|it| it.ended);
+            metrics.progress.receipts.borrow_mut().extend(ended);
         }
+        metrics.snapshots.send_replace(Some(snapshot));
     }
 
-    pub fn takes_events(&self) -> bool {
-        self.events.is_some()
-    }
-
-    pub fn announce(&self, event: Event) {
-        if self.takes_events() {
-            if !self.shared.queue.borrow_mut().add(event) {
-                self.shared.losses.events_dropped.update(|count| count + 1);
-            }
-            self.shared.queued.notify_one();
-        }
-    }
-
-    /// How many events have been neither acknowledged nor given up.
-    pub fn queued(&self) -> usize {
-        self.shared.queue.borrow().len()
-    }
-
-    /// The same without those that were refused and set aside. They wait for later records to decide their case.
-    pub fn waiting(&self) -> usize {
-        self.shared.queue.borrow().waiting()
-    }
-
-    /// Waits until some events have been acknowledged or refused for good. It is safe to cancel.
-    pub async fn settled(&self) -> Vec<Rc<Event>> {
-        while self.shared.settled.borrow().is_empty() {
-            self.shared.has_settled.notified().await;
-        }
-        self.take_settled()
-    }
-
-    /// The same without waiting. An event that found no room is never among them.
-    pub fn take_settled(&self) -> Vec<Rc<Event>> {
-        self.shared.settled.take()
+    pub fn exports_failed(&self) -> u64 {
+        self.outages.failed.get()
     }
 
     /// The ended accounts whose true final values the collector has acknowledged.
-    pub fn take_receipts(&self) -> Vec<Delivery> {
-        self.shared.receipts.take().into_iter().collect()
+    pub fn take_receipts(&self) -> Vec<Receipt> {
+        self.metrics
+            .iter()
+            .flat_map(|it| it.progress.receipts.take())
+            .collect()
     }
 
-    /// Pushes the queued events and the last snapshot, and returns how many usage records are left.
-    /// Unless the records `are_stored` for the next run, they go first and are retried until `deadline`.
-    pub async fn close(
-        &mut self,
-        snapshot: Rc<Snapshot>,
-        deadline: Instant,
-        are_stored: bool,
-    ) -> usize {
-        self.publish(snapshot);
-        self.snapshots = None;
-        let (shared, metrics, events) = (&self.shared, self.metrics.as_ref(), self.events.as_ref());
-        let has_one_collector = (metrics.zip(events))
-            .is_some_and(|(one, other)| Rc::ptr_eq(&one.collector, &other.collector));
-        shared.is_closing.set(true);
-        shared.are_stored.set(are_stored);
-        shared.records_go_first.send_replace(has_one_collector);
-        closing::wait(shared, metrics, events, deadline).await;
-        for pushing in metrics.iter().chain(&events) {
-            pushing.task.abort();
+    /// Pushes the last snapshot, for as long as the collector keeps answering.
+    pub async fn close(self, snapshot: Rc<Snapshot>, deadline: Instant) {
+        let Some(Metrics {
+            mut task,
+            snapshots,
+            progress,
+            collector,
+        }) = self.metrics
+        else {
+            return;
+        };
+        snapshots.send_replace(Some(snapshot));
+        drop(snapshots);
+        while !collector.is_paused_at(deadline) {
+            let before = progress.acknowledged.get();
+            if timeout_at(deadline.min(Instant::now() + LAST_PUSH), &mut task)
+                .await
+                .is_ok()
+            {
+                return;
+            }
+            if before == progress.acknowledged.get() || Instant::now() >= deadline {
+                break;
+            }
         }
-        shared.queue.borrow().records()
+        task.abort();
+        warn!(
+            "stopping without the collector's answer: its counters may lack the usage since the last acknowledged push"
+        );
     }
 }
 
 async fn push_metrics(
     mut pusher: MetricPusher,
-    shared: Rc<Shared>,
     mut snapshots: watch::Receiver<Option<Rc<Snapshot>>>,
 ) {
     let mut has_more = false;
     while snapshots.changed().await.is_ok() {
-        pusher.ready().await;
+        pusher.connection.collector.wait_out_pause().await;
         let snapshot = snapshots.borrow_and_update().clone();
         if let Some(snapshot) = snapshot {
             has_more = pusher.push(&snapshot).await;
@@ -185,60 +164,29 @@ async fn push_metrics(
     // The last snapshot has no successor to carry the rest. What has been delivered makes room for it.
     let mut last = snapshots.borrow().clone();
     while let Some(last) = last.as_mut().filter(|_| has_more) {
-        pusher.ready().await;
-        let receipts = shared.receipts.take();
+        pusher.connection.collector.wait_out_pause().await;
+        let receipts = pusher.progress.receipts.take();
         let accounts = &mut Rc::make_mut(last).accounts;
-        accounts.retain(|account| {
-            account
-                .ended
-                .is_none_or(|it| !receipts.contains(&Delivery::Counters(it)))
-        });
+        accounts.retain(|account| account.ended.is_none_or(|it| !receipts.contains(&it)));
         has_more = pusher.push(last).await;
         sleep(BETWEEN_PUSHES).await;
     }
 }
 
-async fn push_events(
-    mut pusher: EventPusher,
-    shared: Rc<Shared>,
-    mut snapshots: watch::Receiver<Option<Rc<Snapshot>>>,
-) {
-    let mut healthy = true;
-    while !shared.is_closing.get() {
-        // After a failure, the next try waits for the next export.
-        let probes = tokio::select! {
-            () = shared.queued.notified(), if healthy => Probes::None,
-            changed = snapshots.changed() => {
-                if changed.is_err() {
-                    break;
-                }
-                shared.queue.borrow_mut().note_export();
-                Probes::Due
-            }
-        };
-        healthy = pusher.drain(probes).await;
-    }
-    let [mut delay, longest] = CLOSING_BACKOFF;
-    while shared.queue.borrow().len() > 0 {
-        pusher.drain(Probes::Any).await;
-        if shared.queue.borrow().len() > 0 {
-            sleep(delay).await;
-            delay = longest.min(delay * 2);
-        }
-    }
-}
-
 /// Sends a request without points, to see whether the collector takes metrics.
 pub async fn check_metrics(destination: Destination) -> Result<()> {
-    Ok(Connection::new(destination, Rc::default())?
-        .send_metrics(&ResourceMetrics::default())
-        .await?)
+    let connection = Connection::new(destination, metrics::METHOD, Rc::default())?;
+    let exporter = metrics::exporter(&connection)?;
+    Ok(metrics::send(&connection, &exporter, &ResourceMetrics::default()).await?)
 }
 
 /// Sends a request without records, to see whether the collector takes logs.
 pub async fn check_events(destination: Destination) -> Result<()> {
-    let resource = opentelemetry_sdk::Resource::builder_empty().build();
-    Ok(Connection::new(destination, Rc::default())?
-        .send_logs(&resource, &[])
-        .await?)
+    let logs = Logs::new(
+        destination,
+        Rc::default(),
+        Resources::new(Text::default(), &[]),
+        Rc::default(),
+    )?;
+    Ok(logs.request(&[]).await.map(drop)?)
 }

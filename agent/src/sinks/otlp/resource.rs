@@ -6,10 +6,11 @@ use opentelemetry::{InstrumentationScope, KeyValue};
 use opentelemetry_sdk::Resource;
 
 use crate::model::{
-    BATCH_JOB, CONTAINER_ID, CONTAINER_NAME, Label, NAMESPACE, NODE_NAME, OWNER_KIND, Owner,
-    POD_NAME, POD_UID, SLURM_JOB, Text, UNIT, USER_ID, label, names_owner,
+    BATCH_JOB, CONTAINER_ID, Label, NAMESPACE, NODE_NAME, OWNER_KIND, POD_NAME, POD_UID, SLURM_JOB,
+    Text, UNIT, USER_ID, label,
 };
 
+pub const SCOPE: &str = "gpuledger";
 /// The attribute that tells one Resource from another.
 pub const INSTANCE: &str = "service.instance.id";
 
@@ -20,20 +21,8 @@ pub struct Resources {
     common: Vec<KeyValue>,
 }
 
-/// Whose Resource something belongs to: an owner's labels without its container's name, sorted. The node's has none.
-pub type Subject = Vec<Label>;
-
-/// The subject of a row or an event that has these labels.
-pub fn subject(mut labels: Vec<Label>) -> Subject {
-    let nobody = [Owner::Idle, Owner::Unattributed].map(|owner| owner.kind());
-    let is_owned = label(&labels, OWNER_KIND).is_some_and(|kind| !nobody.contains(&&**kind));
-    labels.retain(|(key, _)| is_owned && names_owner(key) && key != CONTAINER_NAME);
-    labels.sort();
-    labels
-}
-
 pub fn scope() -> InstrumentationScope {
-    InstrumentationScope::builder("gpuledger").build()
+    InstrumentationScope::builder(SCOPE).build()
 }
 
 impl Resources {

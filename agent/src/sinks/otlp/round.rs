@@ -5,17 +5,17 @@ use std::cell::Cell;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
-use super::failure::Failure;
+use crate::model::Failure;
 
 const MAX_IN_FLIGHT: usize = 8;
+/// After so many refusals in a row, the collector is taken to refuse everything.
+const MAX_REFUSALS: usize = 16;
 
 /// Runs `requests` in order, and returns the failure that ended the round, or else the last. Each is made
 /// only when its turn comes, and the first goes alone: a collector that is down costs one request a round.
-/// After `max_refusals` in a row, the collector is taken to refuse everything.
 pub async fn send(
     mut requests: impl Iterator<Item = impl Future<Output = Result<(), Failure>>>,
     acknowledged: &Cell<u64>,
-    max_refusals: usize,
 ) -> Result<(), Failure> {
     let mut in_flight: FuturesUnordered<_> = requests.next().into_iter().collect();
     let (mut outcome, mut refusals, mut given_up) = (Ok(()), 0, false);
@@ -31,7 +31,7 @@ pub async fn send(
                 if is_outage || !given_up {
                     outcome = Err(failure);
                 }
-                given_up |= is_outage || refusals >= max_refusals;
+                given_up |= is_outage || refusals >= MAX_REFUSALS;
             }
         }
         if !given_up {
@@ -45,9 +45,7 @@ pub async fn send(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sinks::otlp::failure::FailureKind;
-
-    const MAX_REFUSALS: usize = 16;
+    use crate::model::FailureKind;
 
     /// Returns how many of 100 requests were made, and how many acknowledged.
     async fn check(answer: impl Fn(usize) -> Option<FailureKind>) -> (usize, u64) {
@@ -57,7 +55,7 @@ mod tests {
             let failure = answer(number).map(|kind| Failure::new(kind, "no"));
             std::future::ready(failure.map_or(Ok(()), Err))
         });
-        let outcome = send(requests, &acknowledged, MAX_REFUSALS).await;
+        let outcome = send(requests, &acknowledged).await;
         assert_eq!(outcome.is_ok(), acknowledged.get() == 100);
         (made.get(), acknowledged.get())
     }

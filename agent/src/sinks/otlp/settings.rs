@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use clap::ValueEnum;
-use http::{HeaderName, HeaderValue, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use percent_encoding::percent_decode_str;
 
-use crate::text::typed::{bare, entries};
+use crate::text::typed::{bare, entry};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Protocol {
@@ -31,8 +31,6 @@ pub struct Settings {
     pub events: Option<Destination>,
     /// From `OTEL_RESOURCE_ATTRIBUTES`.
     pub attributes: Vec<(String, String)>,
-    /// Whether records come from a store, which sends them again until they are settled.
-    pub are_stored: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -43,6 +41,7 @@ pub struct Destination {
     /// For one request, with its retries.
     pub timeout: Duration,
     pub gzip: bool,
+    pub headers: HeaderMap,
     pub authority: Option<PemFile>,
     /// The client's certificate and key.
     pub identity: Option<(PemFile, PemFile)>,
@@ -111,7 +110,6 @@ impl Settings {
             metrics,
             events,
             attributes: attributes.into_iter().flatten().map(unquoted).collect(),
-            are_stored: false,
         })
     }
 
@@ -136,8 +134,7 @@ impl Signal<'_> {
     ) -> Result<Option<Destination>> {
         let exporters = [format!("OTEL_{}_EXPORTER", self.name)];
         let is_wanted = self.first_of(exporters, "use otlp or none", |list| {
-            let names = entries(list, ',');
-            let has = |name: &str| names.iter().any(|it| it == name);
+            let has = |name: &str| list.split(',').any(|it| entry(it) == name);
             (has("otlp") || has("none")).then(|| has("otlp"))
         });
         if is_wanted == Some(false) {
@@ -157,7 +154,6 @@ impl Signal<'_> {
         let gzip = self.first_of(self.variables("COMPRESSION"), "use gzip or none", |name| {
             ["gzip", "none"].contains(&name).then(|| name == "gzip")
         });
-        self.check_headers();
         let identity = match (self.file("CLIENT_CERTIFICATE"), self.file("CLIENT_KEY")) {
             (Some(certificate), Some(key)) => Some((certificate, key)),
             (None, None) => None,
@@ -177,6 +173,7 @@ impl Signal<'_> {
             protocol,
             timeout: self.timeout(),
             gzip: gzip == Some(true),
+            headers: self.headers(),
             authority: self.file("CERTIFICATE"),
             identity,
         }))
@@ -276,29 +273,29 @@ impl Signal<'_> {
         }
     }
 
-    /// The exporter reads the headers itself, and leaves out those that it can't send. They hold
-    /// secrets, so no warning repeats them.
-    fn check_headers(&self) {
-        let Some((variable, text)) = self.option("HEADERS") else {
-            return;
-        };
+    /// The exporter of metrics reads the same variable by the same rules. Headers hold secrets, so no warning repeats them.
+    fn headers(&self) -> HeaderMap {
+        let (variable, text) = self.option("HEADERS").unwrap_or_default();
+        let mut headers = HeaderMap::new();
         for (place, pair) in (1..).zip(pairs(&text)) {
-            let fault = match pair {
-                None => "is ignored: write key=value",
-                Some((name, _)) if name.starts_with(['"', '\'']) => {
-                    "is ignored: leave out the quotes"
-                }
-                Some((name, value))
-                    if HeaderName::try_from(&name).is_err()
-                        || HeaderValue::try_from(&value).is_err() =>
-                {
-                    "is ignored: it has a character that a header can't hold"
-                }
-                Some((_, value)) if bare(&value) != value.trim() => "is sent with its quotes",
-                Some(_) => continue,
+            let warn = |fault| self.warn(format!("entry {place} of {variable} {fault}"));
+            let Some((name, text)) = pair else {
+                warn("is ignored: write key=value");
+                continue;
             };
-            self.warn(format!("entry {place} of {variable} {fault}"));
+            match (HeaderName::try_from(&name), HeaderValue::try_from(&text)) {
+                _ if name.starts_with(['"', '\'']) => warn("is ignored: leave out the quotes"),
+                (Ok(name), Ok(mut value)) => {
+                    if bare(&text) != text.trim() {
+                        warn("is sent with its quotes");
+                    }
+                    value.set_sensitive(true);
+                    headers.append(name, value);
+                }
+                _ => warn("is ignored: it has a character that a header can't hold"),
+            }
         }
+        headers
     }
 }
 

@@ -13,7 +13,7 @@ mod scrapes;
 pub use access::Access;
 pub use dcgm::DcgmNames;
 pub use listen::Listen;
-pub use processes::{Listings, PROCESSES};
+pub use processes::Listings;
 pub use records::Records;
 
 use std::cell::{Cell, RefCell};
@@ -27,6 +27,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
+use gpuledger_bill::ps::PROCESSES;
 use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, header};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};

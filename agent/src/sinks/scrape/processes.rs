@@ -10,7 +10,6 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::access::View;
 use crate::model::Listing;
 
-pub const PROCESSES: &str = "/processes";
 /// However many ask, the agent has this long for its own work between two listings.
 const PAUSE: Duration = Duration::from_millis(100);
 /// An agent that is stopping, or waiting for its ledger, makes none.

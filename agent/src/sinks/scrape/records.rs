@@ -14,8 +14,8 @@ use tokio::task::spawn_blocking;
 use super::access::{Access, View};
 use crate::model::{Date, Numbers};
 use crate::sinks::json;
-use crate::store::Reader;
 use crate::text::printable;
+use gpuledger_bill::ledger::Reader;
 
 pub const NUMBERS: &str = "/records/numbers";
 /// Each takes a thread.

@@ -3,12 +3,11 @@
 mod table;
 
 use std::io;
-use std::rc::Rc;
 use std::time::Instant;
 
 use tracing::warn;
 
-use super::{Losses, json};
+use super::json;
 use crate::model::{Event, EventKind, Snapshot, Text};
 use crate::system::pipe::Pipe;
 
@@ -30,7 +29,9 @@ pub struct Stdout {
     format: Format,
     node: Text,
     pipe: Pipe,
-    losses: Rc<Losses>,
+    /// How many snapshots could not be printed, and how many events found no room.
+    pub failed: u64,
+    pub dropped: u64,
     closed: bool,
     warned: bool,
     /// Usage records announced so far.
@@ -38,13 +39,14 @@ pub struct Stdout {
 }
 
 impl Stdout {
-    pub fn start(format: Format, node: Text, losses: Rc<Losses>) -> io::Result<Stdout> {
+    pub fn start(format: Format, node: Text) -> io::Result<Stdout> {
         let pipe = Pipe::start("stdout", io::stdout())?;
         Ok(Stdout {
             format,
             node,
             pipe,
-            losses,
+            failed: 0,
+            dropped: 0,
             closed: false,
             warned: false,
             records: 0,
@@ -63,7 +65,7 @@ impl Stdout {
         let is_record = matches!(event.kind, EventKind::Usage(_));
         self.records += usize::from(is_record);
         if !self.print(line, MAX_EVENT_BACKLOG, is_record) {
-            self.losses.events_dropped.update(|count| count + 1);
+            self.dropped += 1;
         }
     }
 
@@ -72,17 +74,18 @@ impl Stdout {
         self.closed
     }
 
-    /// Prints the last snapshot, which no later one can make up for.
-    pub fn publish_last(&mut self, snapshot: &Snapshot) {
+    /// Prints the last snapshot, and blocks until all is written or `deadline` has come.
+    /// Returns how many usage records were never written, unless their reader chose to leave.
+    pub fn close(mut self, snapshot: &Snapshot, deadline: Instant) -> usize {
         self.print_snapshot(snapshot, usize::MAX);
-    }
-
-    /// Blocks until all is written or `deadline` has come. Returns how many usage records were never written.
-    pub fn flush(&self, deadline: Instant) -> usize {
         if !self.pipe.flush_until(deadline) {
             warn!("stdout is not being read: the last output is lost");
         }
-        self.records - self.pipe.tally()
+        if self.closed {
+            0
+        } else {
+            self.records - self.pipe.tally()
+        }
     }
 
     fn print_snapshot(&mut self, snapshot: &Snapshot, max_backlog: usize) {
@@ -113,7 +116,7 @@ impl Stdout {
     }
 
     fn fail(&mut self, cause: &str) {
-        self.losses.exports_failed.update(|count| count + 1);
+        self.failed += 1;
         if !std::mem::replace(&mut self.warned, true) {
             warn!(
                 "can't write to stdout ({cause}): output is skipped meanwhile, and the counters go on; check what reads it"

@@ -7,6 +7,7 @@ use super::clickhouse::ClickHouse;
 use super::command::{Desk, column};
 use super::usage::*;
 
+const BRIDGED: &str = "gpu.workload.bridged.time";
 const HOUR: f64 = 3600.0;
 
 /// A pod that holds so much of the GPU for the hour, and is so busy.
@@ -54,6 +55,9 @@ fn cases() -> Vec<Case> {
         ("a cgroup named like a job", vec![tenant("a", 0.1, 0.0), tenant("a", 0.0, 1.0).with(json!({"slurm.job.id": "1"}))], &[("a", 1.0)], 0.0),
         ("a job's two accounts", vec![job(1.0, 0.0), job(0.0, 0.5).with(json!({"user.id": "2001"}))], &[("chem", 1.0)], 0.5),
         ("a pod's name used twice", vec![tenant("a", 0.25, 0.0).with(json!({"k8s.pod.uid": "1"})), tenant("a", 0.0, 0.25).with(json!({"k8s.pod.uid": "2"}))], &[("a", 0.5)], 0.25),
+        ("two users of one slot", vec![user("ada").with(json!({"batch.job.id": "slot1", BUSY: 1800})), user("bo").with(json!({"batch.job.id": "slot1", "user.id": "1001"})).with(memory(0.5))], &[("ada", 0.5), ("bo", 0.5)], 0.0),
+        ("two holders in a downtime", ["a", "b"].map(|it| tenant(it, 1.0, 0.0).with(json!({UNMEASURED: HOUR, BRIDGED: HOUR}))).into(), &[("a", 0.5), ("b", 0.5)], 0.0),
+        ("a downtime beyond its dates", vec![tenant("a", 2.0, 0.0).with(json!({UNMEASURED: 2.0 * HOUR, BRIDGED: 2.0 * HOUR}))], &[("a", 2.0)], 0.0),
         ("a reservation", vec![reservation(), tenant("a", 0.25, 0.6)], &[("a", 0.6), ("kai", 0.4)], 1.0),
         ("an old reservation", vec![tenant("runai-reservation", 1.0, 0.0), tenant("a", 0.75, 0.0)], &[("a", 0.75), ("runai-reservation", 0.25)], 1.75),
         ("a MIG device's share", vec![tenant("a", 1.0 / 7.0, 0.0).with(mig(1)), tenant("b", 0.0, 1.0 / 21.0).with(mig(1)), user("ada").with(mig(2)).with(memory(1.0))],

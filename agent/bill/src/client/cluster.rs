@@ -1,0 +1,221 @@
+//! Every agent of a Kubernetes cluster, through port-forwards.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use http::header::HOST;
+use http::{Request, Response};
+use http_body_util::Empty;
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+use kube::api::Api;
+use kube::config::KubeConfigOptions;
+use kube::{Client, Config};
+use serde::Deserialize;
+use tokio::time::timeout;
+
+use super::http::PATIENCE;
+
+const SELECTOR: &str = "app.kubernetes.io/name=gpuledger";
+const USUAL_NAMESPACE: &str = "gpuledger";
+const USUAL_PORT: u16 = 9400;
+const AT_ONCE: usize = 8;
+
+#[derive(clap::Args, Debug)]
+#[group(id = "cluster flags")]
+pub struct Flags {
+    /// Ask every agent of the kubeconfig's cluster, as `kubectl gpuledger` does
+    #[arg(long, env = "GPULEDGER_CLUSTER")]
+    pub cluster: bool,
+
+    /// The kubeconfig's context [default: the current one]
+    #[arg(long, env = "GPULEDGER_CONTEXT", value_name = "NAME")]
+    pub context: Option<String>,
+
+    /// Where the chart is installed [default: gpuledger, or else the one namespace with agents]
+    #[arg(long, env = "GPULEDGER_AGENT_NAMESPACE", value_name = "NAME")]
+    pub agent_namespace: Option<String>,
+}
+
+impl Flags {
+    pub fn check(&self) -> Result<()> {
+        let has_detail = self.context.is_some() || self.agent_namespace.is_some();
+        ensure!(
+            self.cluster || !has_detail,
+            "--context and --agent-namespace need --cluster"
+        );
+        Ok(())
+    }
+}
+
+#[derive(Deserialize)]
+struct Pods {
+    items: Vec<Pod>,
+}
+
+/// Only what is needed of it: the full type is a megabyte of code.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Pod {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Metadata {
+    name: String,
+    namespace: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    node_name: Option<String>,
+    #[serde(rename = "hostPID")]
+    host_pid: bool,
+    containers: Vec<Container>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Container {
+    ports: Vec<Port>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Port {
+    name: String,
+    container_port: u16,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    phase: String,
+}
+
+/// An agent's pod, and the way to it.
+pub struct Agent<'a> {
+    client: &'a Client,
+    pod: &'a Pod,
+}
+
+impl Agent<'_> {
+    pub fn node(&self) -> &str {
+        self.pod
+            .spec
+            .node_name
+            .as_ref()
+            .unwrap_or(&self.pod.metadata.name)
+    }
+
+    /// The node and the pod, for messages.
+    pub fn name(&self) -> String {
+        let Metadata { name, namespace } = &self.pod.metadata;
+        format!("{} ({namespace}/{name})", self.node())
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Response<Incoming>> {
+        let phase = &self.pod.status.phase;
+        ensure!(phase == "Running", "its agent is {phase}");
+        get(self.client, self.pod, path).await
+    }
+}
+
+/// Runs `ask` for every agent, a few at a time.
+pub async fn ask_all<T>(flags: &Flags, ask: impl AsyncFn(Agent) -> T) -> Result<Vec<T>> {
+    let client = &connect(flags).await?;
+    let pods = find_agents(client, flags.agent_namespace.as_deref()).await?;
+    let answers = stream::iter(&pods).map(|pod| ask(Agent { client, pod }));
+    Ok(answers.buffer_unordered(AT_ONCE).collect().await)
+}
+
+async fn connect(flags: &Flags) -> Result<Client> {
+    let config = match flags.context.clone() {
+        context @ Some(_) => {
+            let options = KubeConfigOptions {
+                context,
+                ..Default::default()
+            };
+            Config::from_kubeconfig(&options)
+                .await
+                .map_err(|it| anyhow!("{it}"))
+        }
+        None => Config::infer().await.map_err(|it| anyhow!("{it}")),
+    };
+    Ok(Client::try_from(
+        config.context("--cluster needs a kubeconfig")?,
+    )?)
+}
+
+async fn find_agents(client: &Client, namespace: Option<&str>) -> Result<Vec<Pod>> {
+    let first = namespace.unwrap_or(USUAL_NAMESPACE);
+    let found = list(client, &format!("/namespaces/{first}")).await;
+    if namespace.is_none()
+        && !found.as_ref().is_ok_and(|pods| !pods.is_empty())
+        && !found.as_ref().is_err_and(|error| !error.is::<Forbidden>())
+        && let Ok(mut pods) = list(client, "").await
+    {
+        // Any tenant can give a pod the label, and serve records of its own. Few may have hostPID.
+        pods.retain(|pod| pod.spec.host_pid);
+        let namespaces: BTreeSet<_> = pods.iter().map(|pod| &*pod.metadata.namespace).collect();
+        ensure!(
+            namespaces.len() < 2,
+            "there are agents in {namespaces:?}: choose with --agent-namespace"
+        );
+        ensure!(
+            !pods.is_empty(),
+            "no agent has the label {SELECTOR}, in any namespace"
+        );
+        return Ok(pods);
+    }
+    let pods = found.with_context(|| format!("can't list the agents in the namespace {first}"))?;
+    if pods.is_empty() {
+        bail!("no pod in the namespace {first} has the label {SELECTOR}: give --agent-namespace");
+    }
+    Ok(pods)
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}. Bind the chart's role for bills to this user, or give --agent-namespace")]
+struct Forbidden(String);
+
+async fn list(client: &Client, scope: &str) -> Result<Vec<Pod>> {
+    let request = Request::get(format!("/api/v1{scope}/pods?labelSelector={SELECTOR}"));
+    let reply = timeout(PATIENCE, client.request::<Pods>(request.body(Vec::new())?)).await;
+    match reply.ok().context("the API server doesn't answer")? {
+        Ok(pods) => Ok(pods.items),
+        Err(kube::Error::Api(status)) if status.code == 403 => {
+            Err(Forbidden(status.message).into())
+        }
+        Err(kube::Error::Api(status)) => bail!("{}", status.message),
+        Err(error) => bail!("{}", anyhow!(error).root_cause()),
+    }
+}
+
+async fn get(client: &Client, pod: &Pod, path: &str) -> Result<Response<Incoming>> {
+    let mut ports = pod.spec.containers.iter().flat_map(|it| &it.ports);
+    let port = ports.find(|it| it.name == "metrics");
+    let port = port.map_or(USUAL_PORT, |it| it.container_port);
+    let api =
+        Api::<k8s_openapi::api::core::v1::Pod>::namespaced(client.clone(), &pod.metadata.namespace);
+    let forward = api.portforward(&pod.metadata.name, &[port]).await;
+    let mut forward = forward.map_err(|error| anyhow!("no port-forward: {error}"))?;
+    let stream = forward.take_stream(port).context("no port-forward")?;
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(async move {
+        connection.await.ok();
+        forward.abort();
+    });
+    let request = Request::get(path).header(HOST, "localhost");
+    let reply = sender
+        .send_request(request.body(Empty::<Bytes>::new())?)
+        .await;
+    reply.with_context(|| format!("nothing answers on the pod's port {port}"))
+}

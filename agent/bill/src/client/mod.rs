@@ -1,0 +1,4 @@
+//! Asks agents and ClickHouse over HTTP, and a cluster's agents through port-forwards.
+
+pub mod cluster;
+pub mod http;

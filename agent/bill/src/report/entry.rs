@@ -1,0 +1,157 @@
+//! A record as a report needs it, whichever source had it.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::keys::Key;
+use super::models::{named_memory, profile_share};
+use super::query::{Labels, Place, Query, has_owner};
+use crate::model::{
+    ACCOUNT, BATCH_JOB, DEVICE_ID, DEVICE_SHARE, Date, Figure, LEDGER_ID, MIG_PROFILE, MODEL,
+    NAMESPACE, NODE_NAME, OWNER_KIND, PARENT, POD_NAME, POD_UID, RESERVATION, SLURM_JOB, Text,
+    Totals, USER_ID,
+};
+
+/// The default namespaces of KAI and Run:ai, for records from before they marked a reservation.
+const RESERVATION_NAMESPACES: [&str; 2] = ["kai-resource-reservation", "runai-reservation"];
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub id: Id,
+    pub subject: Arc<Subject>,
+    pub start: Date,
+    pub end: Date,
+    pub figures: Totals,
+}
+
+/// What its repeats have in common.
+#[derive(Clone, Copy, Debug)]
+pub enum Id {
+    /// Its number in its subject's ledger.
+    Sequence(u64),
+    /// The `log.record.uid` of a record from before they had numbers.
+    Uid(u128),
+    /// The record is numbered, and its source has dropped its repeats.
+    Unrepeated,
+    /// It has none yet.
+    Open,
+}
+
+impl Entry {
+    /// A record of the first format says that use was not measured by having no busy time.
+    pub fn unmeasured(&self) -> u64 {
+        let get = |figure| self.figures.get(figure);
+        let implied = get(Figure::Held).filter(|_| get(Figure::Busy).is_none());
+        get(Figure::Unmeasured).or(implied).unwrap_or(0)
+    }
+}
+
+/// A MIG device or a vGPU.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Part {
+    /// A hash of its ID.
+    pub id: u64,
+    /// How much of its GPU it is, above 0 and up to 1.
+    pub share: f64,
+}
+
+/// What follows from a record's labels. The records of one account share it.
+#[derive(Debug)]
+pub struct Subject {
+    pub place: Option<Arc<Place>>,
+    pub is_of_account: bool,
+    pub is_reservation: bool,
+    pub ledger: Option<Text>,
+    pub node: Option<Text>,
+    pub model: Option<Text>,
+    /// The physical GPU's ID, and a hash that tells that GPU from all others in the fleet.
+    pub gpu: Option<Text>,
+    pub gpu_hash: u64,
+    pub part: Option<Part>,
+    /// A hash of the account's labels, or of a GPU's.
+    pub account: u64,
+    /// A hash that the accounts of one pod or one job share. `None` if the record has no owner.
+    pub group: Option<u64>,
+    /// Those of the query's label keys that the record has.
+    pub label_keys: Vec<Key>,
+    /// The device's memory as its name tells it, for records that lack the figure.
+    pub named_memory: Option<u64>,
+}
+
+impl Subject {
+    /// The labels that [`Subject::new`] reads.
+    pub fn labels(query: &Query) -> Vec<String> {
+        let own = [
+            LEDGER_ID,
+            NODE_NAME,
+            PARENT,
+            MIG_PROFILE,
+            DEVICE_SHARE,
+            RESERVATION,
+        ];
+        let own = own.into_iter().chain(ACCOUNT).map(str::to_owned);
+        let mut labels: Vec<_> = own.chain(query.labels()).collect();
+        labels.sort();
+        labels.dedup();
+        labels
+    }
+
+    pub fn new(query: &Query, labels: Labels) -> Subject {
+        let account = hash(ACCOUNT.map(labels));
+        let (node, gpu) = (labels(NODE_NAME), labels(PARENT).or(labels(DEVICE_ID)));
+        // A vGPU has its parent's model, and only a part of that memory.
+        let name = labels(MIG_PROFILE).or(labels(MODEL).filter(|_| labels(PARENT).is_none()));
+        let has_label = |key: &&Key| key.labels().iter().any(|name| labels(name).is_some());
+        Subject {
+            place: query.place(labels).map(Arc::new),
+            is_of_account: labels(OWNER_KIND).is_some(),
+            is_reservation: labels(RESERVATION) == Some("true")
+                || labels(NAMESPACE).is_some_and(|it| RESERVATION_NAMESPACES.contains(&it)),
+            ledger: labels(LEDGER_ID).map(Text::from),
+            node: node.map(Text::from),
+            model: labels(MODEL).map(Text::from),
+            gpu: gpu.map(Text::from),
+            gpu_hash: hash((gpu, node.filter(|_| !gpu.is_some_and(is_uuid)))),
+            part: part(labels),
+            account,
+            group: has_owner(labels).then(|| group(labels).unwrap_or(account)),
+            label_keys: query.label_keys().filter(has_label).cloned().collect(),
+            named_memory: name.and_then(named_memory),
+        }
+    }
+}
+
+/// A PCI address stands for a UUID where there is none, and is unique only on its node.
+pub fn is_uuid(gpu: &str) -> bool {
+    gpu.starts_with("GPU-")
+}
+
+/// A job inside a pod belongs to the pod, so naming a cgroup like a job changes nothing.
+fn group(labels: Labels) -> Option<u64> {
+    let by = |name: &str| Some(hash((name, labels(name)?)));
+    if labels(OWNER_KIND) != Some("pod") {
+        // HTCondor's ID is a slot's, in which the jobs of several users follow one another.
+        return by(SLURM_JOB).or_else(|| Some(hash((by(BATCH_JOB)?, labels(USER_ID)))));
+    }
+    by(POD_UID).or_else(|| Some(hash((labels(NAMESPACE), labels(POD_NAME)?))))
+}
+
+fn part(labels: Labels) -> Option<Part> {
+    labels(PARENT).or(labels(MIG_PROFILE))?;
+    let share = labels(DEVICE_SHARE).and_then(|it| it.parse().ok());
+    let by_profile = || profile_share(labels(MIG_PROFILE)?, labels(MODEL).unwrap_or_default());
+    let share = share.or_else(by_profile).filter(|it| *it > 0.0);
+    Some(Part {
+        id: hash(labels(DEVICE_ID)),
+        share: share.unwrap_or(1.0).min(1.0),
+    })
+}
+
+/// The hash has fixed keys, so it is the same in each thread and each run.
+fn hash(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
