@@ -250,7 +250,7 @@ spec:
               readOnly: true
               mountPropagation: HostToContainer
             - name: ledger
-              mountPath: "/var/lib"
+              mountPath: "/var/lib/gpuledger"
               # Or the agent would keep other pods' volumes mounted, under /var/lib/kubelet.
               mountPropagation: HostToContainer
       # No hostPath has a type: the kubelet would check it in its own root, which on Talos is not the host's.
@@ -268,4 +268,4 @@ spec:
         - name: pod-resources
           hostPath: {path: "/var/lib/kubelet/pod-resources"}
         - name: ledger
-          hostPath: {path: "/var/lib"}
+          hostPath: {path: "/var/lib/gpuledger"}

@@ -28,9 +28,8 @@ ledger:
   enabled: true
   # On the host. It is made if it is missing, and stays after an uninstall.
   folder: /var/lib/gpuledger
-  # With true the folder above it is mounted, and the pod starts even where the ledger's can't be made.
-  # With false the pod can write to no other. `auto` is true for a privileged agent with the default folder.
-  mountParent: auto
+  # With true the folder above it is mounted, and the pod starts even where the ledger's can't be made, as under a read-only root.
+  mountParent: false
   # How long records are kept, in hours (h), days (d), weeks (w) or years (y).
   retention: 400d
   # Past this size the oldest records go. At least 1MiB.

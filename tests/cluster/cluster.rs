@@ -88,14 +88,10 @@ impl Cluster {
         let readers =
             r#"[{"kind":"ServiceAccount","name":"accountant","namespace":"speech-prod"}]"#;
         let options = format!("--set-json 'rbac.billReaders={readers}' {options}");
-        self.install_chart("/deploy/chart", &options)
-    }
-
-    pub fn install_chart(&mut self, chart: &str, options: &str) -> Result<()> {
         self.books.forget();
         self.releases += 1;
         sh(&format!(
-            "helm install gpuledger {chart} --namespace gpuledger --create-namespace \
+            "helm install gpuledger /deploy/chart --namespace gpuledger --create-namespace \
              --disable-openapi-validation --values /node/values.yaml {options}"
         ))?;
         self.await_agent_after(&Value::Null)

@@ -119,6 +119,15 @@ impl Agent {
         status
     }
 
+    /// Sends SIGTERM, demands the exit status of a stop that loses records, and returns how many those are.
+    #[track_caller]
+    pub fn terminate_with_loss(&self) -> usize {
+        self.signal(Signal::TERM);
+        assert_eq!(self.wait().code(), Some(1));
+        let line = self.wait_for_log("records were lost");
+        line.split(' ').nth_back(3).unwrap().parse().unwrap()
+    }
+
     /// Sends SIGTERM, and demands a clean exit.
     #[track_caller]
     pub fn terminate(&self) {

@@ -9,6 +9,7 @@ mod gpu_check;
 mod guest;
 mod image;
 mod shell;
+mod simulate;
 mod systemd;
 mod test;
 mod vm;
@@ -23,6 +24,8 @@ enum Task {
     Demo(demo::Args),
     /// Run every test that this machine can, and list the rest
     Test(test::Args),
+    /// Run the core, the outbox, the ledger and the report under seeded faults
+    Simulate(simulate::Args),
     /// Build the probes into the object that the agent embeds
     Ebpf(ebpf::Args),
     /// Check the agent against CUDA loads on a real GPU
@@ -47,6 +50,7 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Demo(args) => demo::run(args),
         Task::Test(args) => test::run(args),
+        Task::Simulate(args) => simulate::run(args),
         Task::Ebpf(args) => ebpf::run(args),
         Task::GpuCheck(args) => gpu_check::run(args),
         Task::Cluster(args) => cluster::run(args),

@@ -16,7 +16,7 @@ use gpuledger_bill::ps::{PROCESSES, parse};
 /// That of the chart and the systemd unit.
 const USUAL_PORT: u16 = 9400;
 /// The least time that an agent gets for an answer.
-pub const PATIENCE: Duration = Duration::from_secs(1);
+pub const AGENT_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub enum Found {
     /// With its first listing.
@@ -42,7 +42,7 @@ pub async fn find_agent(args: &AgentArgs, limit: Duration) -> Found {
 }
 
 pub async fn ask(address: Listen, limit: Duration) -> Result<Listing> {
-    parse(&asking::get(address, PROCESSES, limit.max(PATIENCE)).await?)
+    parse(&asking::get(address, PROCESSES, limit.max(AGENT_TIMEOUT)).await?)
 }
 
 /// Starts an engine whose first figures cover the past second, and each later one `interval`.

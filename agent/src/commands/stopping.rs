@@ -1,6 +1,7 @@
 //! The end of a run: the last records, the last snapshot, and the count of what is lost.
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use tokio::time::{Instant, timeout_at};
@@ -12,6 +13,9 @@ use crate::model::Snapshot;
 use crate::outbox::{Action, Input, STOP_TIME};
 use crate::sinks::otlp::{LAST_PUSH, Logs};
 use crate::system::clock;
+
+/// SQLite moves its log into the ledger as it closes. If that is cut short, the log stays valid.
+const CLOSING_TIME: Duration = Duration::from_secs(3);
 
 /// The outbox must have had its [`Input::Stop`]. The status is a failure if any record is lost.
 pub async fn stop(
@@ -51,13 +55,10 @@ pub async fn stop(
         .stdout
         .map_or(0, |it| it.close(&snapshot, deadline.into_std()));
     let outbox = &courier.outbox;
-    let lost = outbox.lost().max(if outbox.is_durable() {
-        0
-    } else {
-        unprinted as u64
-    });
+    let has_only_stdout = !outbox.is_durable() && courier.logs.is_none();
+    let lost = outbox.lost().max(if has_only_stdout { unprinted as u64 } else { 0 });
     let is_behind = outbox.undelivered() > 0;
-    courier.close(deadline).await;
+    courier.close(deadline.min(Instant::now() + CLOSING_TIME)).await;
     match lost {
         0 if is_behind => info!("stopped. The ledger keeps the records that could not be sent"),
         0 => {}

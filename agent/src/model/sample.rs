@@ -119,6 +119,6 @@ pub enum DriverPid {
     /// In the agent's namespace.
     Local(Pid),
     /// In the kernel's initial namespace. The tracker makes it local where it can; one that
-    /// reaches the ledger has no owner.
+    /// reaches the core has no owner.
     Host(Pid),
 }

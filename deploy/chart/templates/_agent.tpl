@@ -6,9 +6,7 @@ GPULEDGER_LISTEN: {{ printf "%s:%d" (include "gpuledger.address" .Values.metrics
 GPULEDGER_INTERVAL: {{ include "gpuledger.duration" (list "interval" .Values.interval "50ms" "1h") }}
 GPULEDGER_SAMPLE_INTERVAL: {{ include "gpuledger.duration" (list "sampleInterval" .Values.sampleInterval "50ms" "10s") }}
 GPULEDGER_LINGER: {{ include "gpuledger.duration" (list "linger" .Values.linger "0s" "24h") }}
-{{- if hasKey .Values "recordInterval" }}
 GPULEDGER_RECORD_INTERVAL: {{ include "gpuledger.recordInterval" .Values.recordInterval }}
-{{- end }}
 {{- with (include "gpuledger.ledger" . | fromYaml).settings }}
 {{ toYaml . }}
 {{- end }}

@@ -33,7 +33,7 @@
 {{- toYaml (set $affinity "nodeAffinity" $nodes) -}}
 {{- end }}
 
-{{/* Not empty if the agent follows GPU Operator's pauses. The value is absent after --reuse-values from an older chart. */}}
+{{/* Not empty if the agent follows GPU Operator's pauses. */}}
 {{- define "gpuledger.yields" -}}
-{{- if and .Values.kubeApi.enabled (dig "yield" true (.Values.gpuOperator | default dict)) }}true{{ end -}}
+{{- if and .Values.kubeApi.enabled .Values.gpuOperator.yield }}true{{ end -}}
 {{- end }}

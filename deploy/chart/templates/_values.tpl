@@ -12,7 +12,7 @@ where the schema could only quote a pattern. Most take a list that starts with t
 {{- define "gpuledger.entries" -}}
 {{- $entries := list -}}
 {{- range splitList "," (join "," (. | default list)) -}}
-{{- $entries = append $entries (trimAll " \t\r\n\"'{}" .) -}}
+{{- $entries = append $entries (trim .) -}}
 {{- end -}}
 {{- compact $entries | uniq | join "," -}}
 {{- end }}
@@ -107,7 +107,7 @@ where the schema could only quote a pattern. Most take a list that starts with t
 {{- $rules := list -}}
 {{- range include "gpuledger.entries" . | splitList "," | compact -}}
 {{- $parts := splitn "=" 2 . -}}
-{{- $glob := $parts._1 | default "" | trimAll " \"'" -}}
+{{- $glob := $parts._1 | default "" | trim -}}
 {{- $rule := print ($parts._0 | trim | lower) "=" $glob -}}
 {{- $outsideBrackets := regexReplaceAll `\[(![^/]|[^!])[^\]]*\]` $glob "x" -}}
 {{- $isGlob := or (eq $glob "**") (not (regexMatch `\[|\*\*` $outsideBrackets)) -}}

@@ -1,5 +1,5 @@
 {{- $class := .Values.priorityClassName | default "" -}}
-{{- if and (hasPrefix "system-" $class) (ne .Release.Namespace "kube-system") (ne (toString .Values.priorityQuota) "false") }}
+{{- if and (hasPrefix "system-" $class) (ne .Release.Namespace "kube-system") .Values.priorityQuota }}
 ---
 # GKE admits this priority class only to a namespace that has a quota for it.
 apiVersion: v1
@@ -13,7 +13,7 @@ spec:
     matchExpressions:
       - {scopeName: PriorityClass, operator: In, values: [{{ $class }}]}
 {{- end }}
-{{- $openShift := toString (dig "openShift" "auto" .Values.security) -}}
+{{- $openShift := toString .Values.security.openShift -}}
 {{- $isDetected := and (eq $openShift "auto") (.Capabilities.APIVersions.Has "security.openshift.io/v1") -}}
 {{- if and .Values.rbac.create (or $isDetected (eq $openShift "true")) }}
 {{- $name := print (include "gpuledger.name" .) "-scc" }}

@@ -98,12 +98,12 @@ pub const ALL: &[Check] = &[
     check!(install::deleting_the_daemonset_leaves_no_ebpf_program)
         .smoke()
         .needed(),
-    check!(store::an_upgrade_with_old_values_starts_where_no_folder_can_be_made),
+    check!(store::with_its_parent_mounted_the_agent_starts_where_no_folder_can_be_made),
     check!(store::the_ledger_begins_once_its_folder_can_be_made),
     check!(store::a_rolling_update_under_load_loses_no_held_time),
     check!(store::records_are_served_only_through_a_port_forward),
     check!(store::an_uninstall_closes_the_records_and_keeps_them),
-    check!(store::a_folder_that_cant_be_written_stops_no_bill),
+    check!(store::a_folder_that_cant_be_written_stops_no_metrics),
     check!(payers::claims_and_corrected_labels_are_billed),
     check!(unprivileged::capabilities_with_nvidias_runtime_lose_nothing),
     check!(unprivileged::capabilities_alone_lose_only_nvml),

@@ -1,8 +1,7 @@
-//! The ledger on the node's disk: an upgrade, an update, an uninstall, and folders that can't be used.
+//! The ledger on the node's disk: an update, an uninstall, and folders that can't be used.
 
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
@@ -25,23 +24,16 @@ const HOLDERS: [(&str, f64); 4] = [
     ("notebook", 0.25),
 ];
 
-pub fn an_upgrade_with_old_values_starts_where_no_folder_can_be_made(
+pub fn with_its_parent_mounted_the_agent_starts_where_no_folder_can_be_made(
     cluster: &mut Cluster,
 ) -> Result<()> {
     fs::remove_dir_all(FOLDER)?;
     let grinder = Workload::new("grinder", "vision", TENTHS).steady(0.6);
     cluster.kube.create(&grinder.object("Pod"))?;
-    cluster.install_chart("/released/deploy/chart", "")?;
-    ensure!(!Path::new(FOLDER).exists(), "the old chart has a ledger");
-
     set_immutable("/var/lib", true)?;
     ensure!(fs::create_dir(FOLDER).is_err(), "/var/lib can be written");
-    cluster.replace_agent(&format!(
-        "helm upgrade gpuledger /deploy/chart --namespace gpuledger --disable-openapi-validation \
-         --reuse-values --set recordInterval={}s",
-        RECORD_INTERVAL_MS / 1000
-    ))?;
-    expect_bills_without_a_ledger(cluster)
+    cluster.install(&format!("--set ledger.mountParent=true,recordInterval={}s", RECORD_INTERVAL_MS / 1000))?;
+    expect_metrics_without_a_ledger(cluster)
 }
 
 pub fn the_ledger_begins_once_its_folder_can_be_made(cluster: &mut Cluster) -> Result<()> {
@@ -135,12 +127,11 @@ pub fn an_uninstall_closes_the_records_and_keeps_them(cluster: &mut Cluster) -> 
     Ok(())
 }
 
-/// Without `privileged`, so that it is the folder itself that is mounted.
-pub fn a_folder_that_cant_be_written_stops_no_bill(cluster: &mut Cluster) -> Result<()> {
+pub fn a_folder_that_cant_be_written_stops_no_metrics(cluster: &mut Cluster) -> Result<()> {
     sh(&format!("mount -t tmpfs -o ro none {FOLDER}"))?;
     let result = cluster
-        .install("--set security.privileged=false,recordInterval=5s")
-        .and_then(|()| expect_bills_without_a_ledger(cluster))
+        .install("--set recordInterval=5s")
+        .and_then(|()| expect_metrics_without_a_ledger(cluster))
         .and(cluster.uninstall());
     result.and(sh(&format!("umount {FOLDER}")).map(drop))
 }
@@ -153,9 +144,8 @@ pub fn expect_a_private_ledger(cluster: &mut Cluster) -> Result<()> {
     Ok(())
 }
 
-/// The agent says that its store is down, and its counters and records arrive all the same.
-fn expect_bills_without_a_ledger(cluster: &mut Cluster) -> Result<()> {
-    let earlier = cluster.books.read().records().len();
+/// The agent says that its store is down, and its counters arrive all the same.
+fn expect_metrics_without_a_ledger(cluster: &mut Cluster) -> Result<()> {
     cluster.until(|books| {
         books.expect_source("store", false)?;
         let held = books.select(HELD, &[("k8s.pod.name", "notebook")]);
@@ -163,9 +153,6 @@ fn expect_bills_without_a_ledger(cluster: &mut Cluster) -> Result<()> {
             held.iter().any(|it| it.last() > 0.0),
             "notebook is not billed"
         );
-        let is_billed = |it: &Row| it["k8s.pod.name"] == "notebook" && it.get(HELD) > Some(0.0);
-        let mut records = books.records()[earlier..].iter();
-        ensure!(records.any(is_billed), "no record has come for notebook");
         Ok(())
     })
 }

@@ -17,34 +17,6 @@ mod node {
     pub mod allocation;
 }
 
-#[path = "../../../agent/src/report"]
-mod report {
-    pub mod bill;
-    mod claims;
-    mod dates;
-    mod entry;
-    pub mod keys;
-    mod models;
-    mod money;
-    mod numbers;
-    mod overlaps;
-    pub mod prices;
-    pub mod print;
-    pub mod query;
-    mod sale;
-    mod spans;
-    mod sums;
-    mod tally;
-    mod warnings;
-
-    pub mod read {
-        mod fields;
-        pub mod intake;
-        mod json;
-        pub mod lines;
-    }
-}
-
 #[path = "../../../agent/src/sources"]
 mod sources {
     pub mod cgroup;
@@ -82,8 +54,7 @@ mod sources {
     }
 }
 
-#[path = "../../../agent/src/text/mod.rs"]
-mod text;
+use gpuledger_bill::text;
 
 mod allocators;
 mod files;

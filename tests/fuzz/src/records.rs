@@ -5,12 +5,8 @@ use std::sync::LazyLock;
 use jiff::tz::TimeZone;
 use serde_json::{Map, Value};
 
-use crate::report::bill::Bill;
-use crate::report::keys::Key;
-use crate::report::prices::{Prices, currency};
-use crate::report::print;
-use crate::report::query::{Basis, Query};
-use crate::report::read::{intake::Intake, lines};
+use gpuledger_bill::report::read::{Intake, lines};
+use gpuledger_bill::report::{Bill, Key, Prices, Query, currency, print};
 
 static SOUND: LazyLock<Vec<Map<String, Value>>> = LazyLock::new(|| {
     let lines = include_str!("../../fixtures/ledger_1.jsonl").lines();
@@ -38,12 +34,8 @@ pub fn records(bytes: &[u8]) {
 
 fn bill(file: &[u8]) {
     let query = Query {
-        from: None,
-        to: None,
         zone: TimeZone::fixed(jiff::tz::offset(14)),
-        by: vec![Key::Workload, Key::Day],
-        filters: Vec::new(),
-        basis: Basis::Max,
+        ..Query::all(vec![Key::Workload, Key::Day])
     };
     let intake = Intake::new(query.clone());
     lines::read(file, "a file", &intake).unwrap();

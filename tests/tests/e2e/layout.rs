@@ -11,36 +11,20 @@ type Module = Vec<String>;
 /// What each folder of `agent/src` may use of the others.
 const LAYERS: [(&str, &[&str]); 12] = [
     ("model", &[]),
-    ("text", &["model"]),
-    ("system", &["model", "text"]),
+    ("system", &["model"]),
     ("attribute", &["model"]),
     ("books", &["model"]),
     ("node", &["model"]),
-    ("sources", &["model", "text", "system", "node"]),
-    ("store", &["model", "text"]),
-    ("sinks", &["model", "text", "system", "store"]),
-    ("report", &["model", "text", "store"]),
-    (
-        "engine",
-        &[
-            "model",
-            "text",
-            "system",
-            "attribute",
-            "books",
-            "node",
-            "sources",
-        ],
-    ),
-    (
-        "commands",
-        &[
-            "model", "text", "system", "node", "sources", "store", "sinks", "engine", "report",
-        ],
-    ),
+    ("outbox", &["model"]),
+    ("listing", &["model", "node"]),
+    ("sources", &["model", "system", "node"]),
+    ("store", &["model", "outbox"]),
+    ("sinks", &["model", "system", "outbox"]),
+    ("engine", &["model", "system", "attribute", "books", "node", "listing", "sources"]),
+    ("commands", &["model", "system", "node", "sources", "outbox", "store", "sinks", "engine"]),
 ];
-/// These do no I/O and read no clock.
-const PURE: [&str; 4] = ["model", "attribute", "books", "node"];
+/// These do no I/O and read no clock, and neither does `engine/core`.
+const PURE: [&str; 6] = ["model", "attribute", "books", "node", "outbox", "listing"];
 const IMPURE: [&str; 9] = [
     "fs", "net", "env", "thread", "tokio", "tracing", "rustix", "procfs", "Instant",
 ];
@@ -149,6 +133,8 @@ fn resolve(all: &BTreeMap<Module, Source>, from: &Module, path: &[String]) -> Op
         let inner = [at.clone(), vec![step.clone()]].concat();
         match &**step {
             "crate" => at.clear(),
+            // `lib.rs` takes this module from the crate `bill`.
+            "text" if at.is_empty() => return None,
             "super" => _ = at.pop(),
             "self" => {}
             _ if all.contains_key(&inner) => at = inner,
@@ -196,7 +182,7 @@ fn no_file_uses_what_its_folder_may_not_and_no_imports_form_a_circle() {
                     is_allowed
                 }
                 None => {
-                    !PURE.contains(layer)
+                    !(PURE.contains(layer) || file.starts_with(&["engine".into(), "core".into()]))
                         || !(path.iter().any(|it| IMPURE.contains(&&**it))
                             || path == &["SystemTime", "now"])
                 }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use crate::cargo::{self, Built};
 use crate::guest::{Architecture, Guest, Tree};
@@ -31,9 +31,6 @@ pub const PROGRAMS: &[&str] = &[
     "ptp",
     "runc",
 ];
-
-/// The commit whose chart users upgrade from.
-const RELEASED: &str = "60c122e";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -79,7 +76,7 @@ fn run_checks(built: &Built, args: &Args) -> Result<()> {
     }
     tree.binary(&built.file("cluster-test")?, "/usr/local/bin/cluster-test")?;
     tree.binary(
-        &built.file("gpuledger")?,
+        &built.file("kubectl-gpuledger")?,
         "/usr/local/bin/kubectl-gpuledger",
     )?;
     tree.binary(&built.file("libnvml_sim.so")?, "/opt/libnvml_sim.so")?;
@@ -97,9 +94,6 @@ fn run_checks(built: &Built, args: &Args) -> Result<()> {
         (None, true) => ("--full".into(), 60),
         (None, false) => (String::new(), 25),
     };
-    if !flag.is_empty() {
-        stage_released_chart(tree)?;
-    }
 
     let script = format!("sh /node/prepare.sh && cluster-test {flag}");
     let outcome = guest.run(&script, Duration::from_secs(60 * minutes))?;
@@ -109,21 +103,6 @@ fn run_checks(built: &Built, args: &Args) -> Result<()> {
         outcome.out.display()
     );
     Ok(())
-}
-
-fn stage_released_chart(guest: &Tree) -> Result<()> {
-    let archive = tempfile::NamedTempFile::new()?;
-    output(
-        Command::new("git")
-            .current_dir(shell::workspace())
-            .args(["archive", "--prefix=released/", "--output"])
-            .arg(archive.path())
-            .args([RELEASED, "deploy/chart"]),
-    )
-    .context("the test of an upgrade needs a clone with the project's history")?;
-    let mut tar = Command::new("tar");
-    tar.current_dir(guest.root()).arg("-xf").arg(archive.path());
-    output(&mut tar).map(drop)
 }
 
 /// No registry is in reach of the guest, so both images are put together from local files.

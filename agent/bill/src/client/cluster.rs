@@ -16,7 +16,7 @@ use kube::{Client, Config};
 use serde::Deserialize;
 use tokio::time::timeout;
 
-use super::http::PATIENCE;
+use super::http::SILENCE_TIMEOUT;
 
 const SELECTOR: &str = "app.kubernetes.io/name=gpuledger";
 const USUAL_NAMESPACE: &str = "gpuledger";
@@ -187,7 +187,7 @@ struct Forbidden(String);
 
 async fn list(client: &Client, scope: &str) -> Result<Vec<Pod>> {
     let request = Request::get(format!("/api/v1{scope}/pods?labelSelector={SELECTOR}"));
-    let reply = timeout(PATIENCE, client.request::<Pods>(request.body(Vec::new())?)).await;
+    let reply = timeout(SILENCE_TIMEOUT, client.request::<Pods>(request.body(Vec::new())?)).await;
     match reply.ok().context("the API server doesn't answer")? {
         Ok(pods) => Ok(pods.items),
         Err(kube::Error::Api(status)) if status.code == 403 => {

@@ -17,7 +17,7 @@ use tokio::time::timeout;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 /// How long a server may be silent in the middle of a reply.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_WHOLE_BYTES: u64 = 64 << 20;
 
 pub async fn send(request: Request<Full<Bytes>>) -> Result<Response<Incoming>> {
@@ -48,7 +48,7 @@ pub async fn body(
     let reply = timeout(limit, reply).await.ok().with_context(silent)??;
     let (status, body) = (reply.status(), reply.into_body());
     if status != StatusCode::OK {
-        let body = timeout(PATIENCE, Limited::new(body, 1 << 16).collect()).await;
+        let body = timeout(SILENCE_TIMEOUT, Limited::new(body, 1 << 16).collect()).await;
         let body = body
             .ok()
             .and_then(Result::ok)
@@ -60,7 +60,7 @@ pub async fn body(
         );
     }
     let parts = stream::try_unfold(body.into_data_stream(), async |mut body| {
-        let part = timeout(PATIENCE, body.try_next()).await?;
+        let part = timeout(SILENCE_TIMEOUT, body.try_next()).await?;
         io::Result::Ok(part.map_err(io::Error::other)?.map(|part| (part, body)))
     });
     Ok(Box::new(SyncIoBridge::new(StreamReader::new(Box::pin(

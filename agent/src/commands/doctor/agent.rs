@@ -4,11 +4,11 @@ use anyhow::{Context, Result, ensure};
 
 use super::modes::warn_of_tracepoint;
 use super::pause::check_pause;
-use super::verdicts::{Check, PATIENCE, Report, line, patiently};
+use super::verdicts::{Check, CHECK_TIMEOUT, Report, line, patiently};
 use crate::commands::{asking, glance};
 use crate::model::TrackerMode;
-use crate::sinks::scrape::{Listen, ROUTES};
-use gpuledger_bill::client::http::whole;
+use crate::sinks::scrape::{Listen, SERVER_NAME};
+use http::header::SERVER;
 
 pub async fn check_agent(report: &mut Report, address: Option<Listen>) -> Result<()> {
     let check = Check {
@@ -26,7 +26,7 @@ pub async fn check_agent(report: &mut Report, address: Option<Listen>) -> Result
     if !is_ready {
         return Ok(());
     }
-    let Ok(listing) = glance::ask(address, PATIENCE).await else {
+    let Ok(listing) = glance::ask(address, CHECK_TIMEOUT).await else {
         return Ok(());
     };
     check_pause(report, "agent's pause", listing.pause)?;
@@ -43,14 +43,13 @@ pub async fn check_agent(report: &mut Report, address: Option<Listen>) -> Result
 
 /// It leaves `/metrics` alone: a scrape would take the leading zeros that are meant for Prometheus.
 async fn probe(address: Listen) -> Result<String> {
-    let get = |path| asking::get(address, path, PATIENCE);
-    // The list of routes in its 404 tells an agent from dcgm-exporter, which has the same port.
-    let reply = patiently(asking::send(address, "/")).await;
+    let get = |path| asking::get(address, path, CHECK_TIMEOUT);
+    // dcgm-exporter has the same port.
+    let reply = patiently(asking::send(address, "/healthz")).await;
     let reply = reply.with_context(|| format!("nothing answers at {address}"))?;
-    let refusal = whole(async { Ok(reply) }, PATIENCE).await;
     ensure!(
-        refusal.is_err_and(|error| error.to_string().contains(ROUTES)),
-        "another program than gpuledger answers at {address}"
+        reply.headers().get(SERVER).is_some_and(|it| it == SERVER_NAME),
+        "another program than this version of gpuledger answers at {address}"
     );
     for path in ["/healthz", "/readyz"] {
         get(path)

@@ -19,7 +19,7 @@ use tokio::time::timeout;
 use self::agent::check_agent;
 use self::kubernetes::check_kubernetes;
 use self::modes::check_tracker;
-use self::verdicts::{Check, PATIENCE, Report, line, patiently};
+use self::verdicts::{Check, CHECK_TIMEOUT, Report, line, patiently};
 use super::usage::check_run;
 use crate::commands::cli::{DoctorArgs, SourceArgs};
 use crate::sinks::otlp::{self, Settings};
@@ -81,7 +81,7 @@ async fn check_store(report: &mut Report, folder: Option<PathBuf>) -> Result<()>
         lost: "the ledger, and with it the records that a crash or an outage catches.",
         mend: "give --state-dir a folder on a local disk with room, which this user may write.",
     };
-    let outcome = timeout(PATIENCE, spawn_blocking(move || store::check(&folder))).await;
+    let outcome = timeout(CHECK_TIMEOUT, spawn_blocking(move || store::check(&folder))).await;
     report.add(
         check,
         outcome

@@ -9,7 +9,7 @@ use crate::text::printable;
 use gpuledger_bill::cli::print;
 
 /// How long a check over the network may take.
-pub const PATIENCE: Duration = Duration::from_secs(15);
+pub const CHECK_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Check {
     pub name: &'static str,
@@ -51,7 +51,7 @@ pub fn line(verdict: &str, name: &str, text: &str) -> Result<()> {
 }
 
 pub async fn patiently<T>(check: impl Future<Output = Result<T>>) -> Result<T> {
-    timeout(PATIENCE, check)
+    timeout(CHECK_TIMEOUT, check)
         .await
-        .map_err(|_| anyhow!("no answer in {PATIENCE:?}"))?
+        .map_err(|_| anyhow!("no answer in {CHECK_TIMEOUT:?}"))?
 }

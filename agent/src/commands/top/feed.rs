@@ -13,7 +13,7 @@ use crate::model::Listing;
 use crate::sinks::scrape::Listen;
 
 /// How long an agent may take, before the picture says that it is silent.
-const PATIENCE: Duration = Duration::from_secs(3);
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub enum Feed {
     Agent(Listen),
@@ -23,7 +23,7 @@ pub enum Feed {
 
 impl Feed {
     pub async fn open(args: &mut TopArgs) -> Result<Feed> {
-        Ok(match glance::find_agent(&args.agent, PATIENCE).await {
+        Ok(match glance::find_agent(&args.agent, REFRESH_TIMEOUT).await {
             Found::Agent(address, _) => Feed::Agent(address),
             Found::Nobody(sentence) => {
                 // Each picture needs a sample of its own.
@@ -43,7 +43,7 @@ impl Feed {
                 Feed::Agent(address) => {
                     pictures.tick().await;
                     // The last figures would pass for present ones.
-                    let asked = glance::ask(*address, PATIENCE).await;
+                    let asked = glance::ask(*address, REFRESH_TIMEOUT).await;
                     asked.unwrap_or_else(|error| Listing {
                         missing: vec![format!("The agent at {address} gives no list: {error:#}")],
                         ..Listing::default()

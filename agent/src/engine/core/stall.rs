@@ -17,6 +17,8 @@ impl Core {
     pub(super) fn is_stalled(&mut self, time: Time) -> bool {
         if self.stall.is_none() && time.now.since(self.time.now) > self.longest_step {
             self.node.observe_stall(time.now);
+            self.effects.requests.ask_kubelet = true;
+            self.effects.requests.look_up_names = true;
             self.stall = Some(Stall {
                 woke: time,
                 backlog: Vec::new(),

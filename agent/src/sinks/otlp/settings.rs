@@ -413,7 +413,6 @@ mod tests {
             ("HEADERS", "Bearer secret"),
             ("HEADERS", "a=secret%0A"),
             ("HEADERS", "\"a=secret\""),
-            ("HEADERS", "a=\"secret\""),
             ("OTEL_RESOURCE_ATTRIBUTES", "a=b,c"),
             ("OTEL_METRICS_EXPORTER", "prometheus"),
             ("OTEL_SDK_DISABLED", "1"),

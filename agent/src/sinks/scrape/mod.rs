@@ -46,8 +46,7 @@ use self::page::{Page, Pages};
 use self::scrapes::Scrapes;
 use crate::model::{ONLY_USER_HEADER, Snapshot};
 
-/// How every release begins its answer to an unknown path.
-pub const ROUTES: &str = "gpuledger serves /metrics";
+pub const SERVER_NAME: &str = "gpuledger";
 /// One more ends the oldest, so stuck clients can't lock out a probe.
 const MAX_CONNECTIONS: usize = 64;
 /// A connection carries one request, and has this long for all of it, or for each page of records.
@@ -272,13 +271,7 @@ impl State {
             "/healthz" if self.is_stuck() => unavailable("snapshots have stopped\n"),
             "/readyz" if !pages.has_snapshot() => unavailable("no snapshot yet\n"),
             "/healthz" | "/readyz" => plain(StatusCode::OK, "ok\n"),
-            _ => {
-                let routes = format!("{ROUTES}, /records, /processes, /healthz and /readyz\n");
-                (
-                    response(StatusCode::NOT_FOUND, "text/plain", routes.into()),
-                    None,
-                )
-            }
+            _ => plain(StatusCode::NOT_FOUND, "gpuledger serves /metrics, /records, /processes, /healthz and /readyz\n"),
         }
     }
 }
@@ -311,6 +304,7 @@ fn response(status: StatusCode, content_type: &'static str, body: Bytes) -> Resp
             .boxed_unsync(),
     );
     *response.status_mut() = status;
+    response.headers_mut().insert(header::SERVER, HeaderValue::from_static(SERVER_NAME));
     response
         .headers_mut()
         .insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));

@@ -13,7 +13,7 @@ use crate::model::Listing;
 /// However many ask, the agent has this long for its own work between two listings.
 const PAUSE: Duration = Duration::from_millis(100);
 /// An agent that is stopping, or waiting for its ledger, makes none.
-const PATIENCE: Duration = Duration::from_secs(5);
+const LISTING_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Default)]
 pub struct Listings {
@@ -29,7 +29,7 @@ impl Listings {
         self.askers.borrow_mut().retain(|it| !it.1.is_closed());
         self.askers.borrow_mut().push((view, asker));
         self.asked.notify_one();
-        timeout(PATIENCE, answer).await.ok()?.ok()
+        timeout(LISTING_TIMEOUT, answer).await.ok()?.ok()
     }
 
     /// Waits until one is due. It is safe to cancel.

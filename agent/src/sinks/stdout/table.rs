@@ -20,7 +20,7 @@ pub fn snapshot(snapshot: &Snapshot) -> String {
             Right("SHARE"),
             Right("UTIL"),
             Right("MEMORY"),
-            Right("Figure::Busy"),
+            Right("BUSY"),
             Right("POWER"),
             Right("ENERGY"),
             Left("STATUS"),
@@ -36,7 +36,7 @@ pub fn snapshot(snapshot: &Snapshot) -> String {
             Right("UTIL"),
             Right("MEMORY"),
             Right("HELD"),
-            Right("Figure::Busy"),
+            Right("BUSY"),
             Right("ENERGY"),
         ];
         let place = snapshot.device_order();
@@ -141,10 +141,10 @@ mod tests {
     fn a_snapshot_reads_as_devices_then_owners() {
         let expected = "\
 1970-01-02T00:00:00.000Z  node-1  tracker: fexit  kubelet: down
-GPU  MODEL     SHARE  UTIL          MEMORY  Figure::Busy  POWER  ENERGY  STATUS
+GPU  MODEL     SHARE  UTIL          MEMORY  BUSY  POWER  ENERGY  STATUS
 0    Tesla T4   0.50   88%  5.0GiB/16.0GiB  9.0s   250W   2500J  ok
 
-GPU  OWNER          STATE      SHARE  UTIL  MEMORY  HELD  Figure::Busy  ENERGY
+GPU  OWNER          STATE      SHARE  UTIL  MEMORY  HELD  BUSY  ENERGY
 0    ml/serve/main  allocated   0.25   25%  2.0GiB  2.5s  2.5s       -
 0    ml/train/main  allocated   0.25   50%  2.0GiB  2.5s  5.0s       -
 

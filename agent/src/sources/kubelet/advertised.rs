@@ -15,7 +15,7 @@ use crate::text::printable;
 /// What is advertised rarely changes, and can be a token for each MiB.
 const READVERTISE: Duration = Duration::from_secs(60);
 /// How long a listing waits for the reply, so that a replica's share is right from its first second.
-const PATIENCE: Duration = Duration::from_secs(1);
+const CALL_WAIT: Duration = Duration::from_secs(1);
 const DEADLINE: Duration = Duration::from_secs(10);
 
 type Outcome = Result<Result<(Resources, usize), CallError>, Elapsed>;
@@ -60,7 +60,7 @@ impl Advertised {
             let call = call::get_allocatable(channel.clone());
             self.call = Some(Box::pin(timeout(DEADLINE, call)));
             if !self.is_failing {
-                timeout(PATIENCE, self.finish_call()).await.ok();
+                timeout(CALL_WAIT, self.finish_call()).await.ok();
             }
         }
         std::mem::take(&mut self.is_news).then(|| self.resources.clone())

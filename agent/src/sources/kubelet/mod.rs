@@ -22,7 +22,7 @@ pub use settings::Settings;
 const POLL: Duration = Duration::from_secs(5);
 /// The least time between two questions. All of the kubelet's clients share one rate limit.
 const PAUSE: Duration = Duration::from_secs(1);
-const CHECK_PATIENCE: Duration = Duration::from_secs(2);
+const LATE_NEWS_WAIT: Duration = Duration::from_secs(2);
 
 /// An answer, or `None` when the kubelet gave none.
 pub type KubeletReport = Option<Answer>;
@@ -108,7 +108,7 @@ pub async fn check(settings: impl Into<Settings>) -> anyhow::Result<(usize, Stri
     let mut answer = client.ask().await?;
     // Hundreds of thousands of tokens take longer than a listing waits for them.
     if answer.advertised.is_none()
-        && timeout(CHECK_PATIENCE, client.has_late_news()).await == Ok(true)
+        && timeout(LATE_NEWS_WAIT, client.has_late_news()).await == Ok(true)
     {
         answer = client.ask().await?;
     }

@@ -21,7 +21,7 @@ pub use settings::Settings;
 
 use crate::model::{NameQuery, Names};
 
-/// Answers the ledger's questions from the log directories and the cgroup tree. It blocks.
+/// Answers the node's questions from the log directories and the cgroup tree. It blocks.
 pub struct Folders {
     logs: logs::Logs,
     cgroups: cgroups::PodCgroups,

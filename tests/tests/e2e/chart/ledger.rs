@@ -22,9 +22,9 @@ fn the_ledger_is_in_its_folder_however_that_is_mounted() {
     let Some(helm) = Helm::find() else { return };
     let usual = "/var/lib/gpuledger";
     for (settings, mounted, folder) in [
-        ("security.privileged=true", "/var/lib", usual),
-        ("ledger.mountParent=false", usual, usual),
-        ("ledger.folder=/var/lib/gpuledger/", "/var/lib", usual),
+        ("security.privileged=true", usual, usual),
+        ("ledger.mountParent=auto", usual, usual),
+        ("ledger.folder=/var/lib/gpuledger/", usual, usual),
         ("security.privileged=false", usual, usual),
         (
             "security.privileged=false,ledger.mountParent=true",
@@ -36,14 +36,6 @@ fn the_ledger_is_in_its_folder_however_that_is_mounted() {
             "ledger.folder=/mnt/a/bills,ledger.mountParent=true",
             "/mnt/a",
             "/mnt/a/bills",
-        ),
-        // As after `helm upgrade --reuse-values` from a chart that had no such values.
-        ("ledger=null,recordInterval=null", "/var/lib", usual),
-        ("ledger=null,security.privileged=false", usual, usual),
-        (
-            "ledger.enabled=null,ledger.folder=null,ledger.mountParent=null",
-            "/var/lib",
-            usual,
         ),
     ] {
         let pod = helm.pod(&["--set", settings]);

@@ -58,7 +58,7 @@ fn the_agent_takes_what_the_chart_accepts() {
             ("ledger.retention=1 year", "RETENTION", "1y"),
             ("ledger.sizeLimit=1.5 gib", "STATE_LIMIT", "1.5GiB"),
             (
-                r#"exempt={Namespace="kube-*", unit = a[0-9]@b.service}"#,
+                "exempt={Namespace=kube-*, unit = a[0-9]@b.service}",
                 "EXEMPT",
                 "namespace=kube-*,unit=a[0-9]@b.service",
             ),

@@ -137,7 +137,7 @@ fn a_collector_that_hangs_gets_the_whole_time_and_no_more() {
     let scene = Scene::new(Protocol::Grpc, 3, &[timeout]);
     scene.receiver.behave(Behaviour::Hang);
     let stopping = Instant::now();
-    scene.agent.terminate();
+    scene.agent.terminate_with_loss();
     let seconds = stopping.elapsed().as_secs();
     assert!((20..30).contains(&seconds), "{seconds} s");
     scene

@@ -199,43 +199,46 @@ fn a_receiver_without_a_logs_pipeline_does_metrics_no_harm() {
     assert!(receiver.values(BUSY, &[("k8s.pod.name", "job")]).pop() > Some(0.1));
 
     let stopping = Instant::now();
-    agent.terminate();
+    agent.terminate_with_loss();
     assert!(
         stopping.elapsed() < Duration::from_secs(15),
         "it waited for a logs pipeline"
     );
 }
 
-#[test]
-fn a_partial_rejection_is_logged_once() {
+/// Runs an agent that pushes one signal, and answers so many of its requests with this body.
+fn answer_partly(silent: &str, args: &[&str], requests: usize, body: &str) -> (Agent, Node) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let endpoint = format!("http://{}", listener.local_addr().unwrap());
+    let endpoint = format!("--otlp-endpoint=http://{}", listener.local_addr().unwrap());
     let node = Node::new(&gpus(1));
-    let mut command = node.run_command(&[
-        "--otlp-endpoint",
-        &endpoint,
-        "--otlp-protocol",
-        "http/protobuf",
-    ]);
-    command.env("OTEL_LOGS_EXPORTER", "none");
+    let mut command = node.run_command(&[&endpoint, "--otlp-protocol=http/protobuf"]);
+    command.args(args).env(silent, "none");
     let agent = Agent::spawn(command);
     listener.set_nonblocking(true).unwrap();
-    for _ in 0..5 {
+    for _ in 0..requests {
         let (stream, _) = wait_for("a push comes", || listener.accept().ok());
         let mut request = BufReader::new(&stream);
-        let head = request
-            .by_ref()
-            .lines()
-            .map(Result::unwrap)
-            .take_while(|line| !line.is_empty());
-        let length = head
-            .filter_map(|line| line.strip_prefix("content-length: ")?.parse().ok())
-            .last();
+        let head = request.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty());
+        let length = head.filter_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).last();
         request.read_exact(&mut vec![0; length.unwrap()]).unwrap();
-        // The body is `partial_success { rejected_data_points: 3, error_message: "too old" }`.
-        let response = "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 13\r\n\r\n\x0a\x0b\x08\x03\x12\x07too old";
-        (&stream).write_all(response.as_bytes()).unwrap();
+        let head = "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length";
+        write!(&stream, "{head}: {}\r\n\r\n{body}", body.len()).unwrap();
     }
+    (agent, node)
+}
+
+/// This is `partial_success { rejected: 1, error_message: "too old" }`, for either signal.
+const ONE_REJECTED: &str = "\x0a\x0b\x08\x01\x12\x07too old";
+
+#[test]
+fn a_partial_rejection_is_logged_once() {
+    let (agent, _node) = answer_partly("OTEL_LOGS_EXPORTER", &[], 5, ONE_REJECTED);
     agent.wait_for_log("too old");
     assert_eq!(agent.logged("too old").len(), 1);
+}
+
+#[test]
+fn records_in_a_partial_rejection_are_counted_as_refused() {
+    let (agent, _node) = answer_partly("OTEL_METRICS_EXPORTER", &["--record-interval=1s"], 3, ONE_REJECTED);
+    agent.until("three are refused", |books| books.agent.number("gpuledger.records.refused") == 3.0);
 }

@@ -129,18 +129,18 @@ fn a_torn_log_costs_only_the_last_checkpoints_and_those_are_bridged() {
 }
 
 #[test]
-fn a_file_of_a_newer_version_is_left_untouched_and_records_are_still_sent() {
+fn a_file_of_a_newer_version_is_left_untouched_and_the_stop_counts_what_waited() {
     let scene = Scene::new(1);
     let old = scene.run_once();
     scene
         .folder
-        .change("PRAGMA user_version = 2; ALTER TABLE records ADD COLUMN carbon INTEGER");
+        .change("PRAGMA user_version = 99; ALTER TABLE records ADD COLUMN carbon INTEGER");
     let before = fs::read(scene.folder.file()).unwrap();
 
     let agent = scene.run(&[]);
     until_store_is(&agent, 0);
     bill_for(&agent, 2.0);
-    let last = agent.stop();
+    assert!(agent.terminate_with_loss() >= 4);
     let complaints = agent.logged("newer version");
     assert!(
         complaints.len() == 1 && complaints[0].contains("ledger.db"),
@@ -152,9 +152,5 @@ fn a_file_of_a_newer_version_is_left_untouched_and_records_are_still_sent() {
     );
     assert!(files(&scene.folder, "ledger.db.damaged").is_empty());
     assert_eq!(scene.folder.count("records"), old.len() as i64);
-
-    let printed = agent.records();
-    assert_numbered_from_one(&printed);
-    assert_ne!(printed[0].ledger(), old[0].ledger());
-    assert_adds_up_to_counters(&printed, &last, "train");
+    assert!(agent.records().is_empty());
 }

@@ -191,12 +191,8 @@ fn a_stop_on_a_disk_that_failed_counts_the_lost_records_and_the_next_run_bridges
     let began = Between(spawned, Instant::now());
     disk.fail();
     first.assert_records_wait();
-    first.agent.terminate();
-    let log = first.agent.stderr();
-    let last = log.lines().last().unwrap().split_once("stopped, and ");
-    let lost = last.and_then(|(_, rest)| rest.strip_suffix(" records were lost"));
     // Over two seconds, of the pod, the GPU and the idle account.
-    assert!(lost.and_then(|it| it.parse().ok()) >= Some(6), "{log}");
+    assert!(first.agent.terminate_with_loss() >= 6);
 
     disk.mount_again();
     let second = scene.run(&[]);
@@ -224,7 +220,7 @@ fn a_stop_on_a_hung_disk_gives_up_in_time_and_the_next_run_bridges() {
     assert!(signalled.elapsed().as_secs() < 24);
     // The kernel lets no process end while one of its threads waits for the disk.
     drop(frozen);
-    assert!(first.wait().success());
+    assert_eq!(first.wait().code(), Some(1));
 
     let second = scene.run(&[]);
     settle(&second);
@@ -236,17 +232,13 @@ fn a_stop_on_a_hung_disk_gives_up_in_time_and_the_next_run_bridges() {
 }
 
 #[test]
-fn without_a_folder_that_can_be_made_records_are_sent_as_without_a_store() {
+fn without_a_folder_that_can_be_made_records_wait_in_memory() {
     let scene = Scene::new(1);
     // Not even root can make a folder where a file is.
     write(scene.folder.path(), "a file");
     let watched = Watched::spawn(&scene);
     watched.assert_metrics_go_on();
-    let unstored = watched.agent.records();
-    assert_numbered_from_one(&unstored);
-    wait_until("the collector has them", || {
-        watched.receiver.records().len() >= unstored.len()
-    });
+    assert!(watched.agent.records().is_empty() && watched.receiver.records().is_empty());
     assert_eq!(
         watched.agent.logged(scene.folder.flag()).len(),
         1,
@@ -260,10 +252,6 @@ fn without_a_folder_that_can_be_made_records_are_sent_as_without_a_store() {
     let printed = watched.agent.records();
     assert_adds_up_to_counters(&printed, &last, "train");
     assert_in_order_within_intervals(&printed, SECOND);
-    let stored = scene.folder.records();
-    assert_copies_agree(&stored, &printed[printed.len() - stored.len()..]);
-    // Whether or not the ledger's ID changed on the way, no number is missing or used twice.
-    for ledger in printed.chunk_by(|a, b| a.ledger() == b.ledger()) {
-        assert_numbered_from_one(ledger);
-    }
+    assert_numbered_from_one(&printed);
+    assert_copies_agree(&scene.folder.records(), &printed);
 }

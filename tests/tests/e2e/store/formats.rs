@@ -3,7 +3,7 @@
 use std::fs;
 use std::net::Ipv4Addr;
 
-use gpuledger_tests::Port;
+use gpuledger_tests::{Agent, Port, Protocol, Receiver};
 use serde_json::Value;
 
 use super::route::get_from;
@@ -48,4 +48,25 @@ fn a_ledger_of_the_first_format_gives_the_records_that_its_agent_printed() {
     }
     assert_eq!(printed[0]["gpu.ledger.id"], new.ledger());
     agent.wait_for_log("its 4 open records are closed");
+}
+
+#[test]
+fn a_ledger_of_the_first_format_is_delivered_whole() {
+    let (scene, receiver) = (Scene::new(1), Receiver::new(Protocol::Grpc));
+    fs::create_dir_all(scene.folder.path()).unwrap();
+    fs::write(scene.folder.file(), LEDGER_1).unwrap();
+    let mut command = scene.command(&["--retention", "36500d"]);
+    command.envs(receiver.variables());
+    let agent = Agent::spawn(command);
+    wait_for_record(&agent, "train");
+    agent.terminate();
+    let delivered = receiver.records();
+    for line in PRINTED_1.lines() {
+        let old: Value = serde_json::from_str(line).unwrap();
+        let copy = delivered.iter().find(|it| it["log.record.uid"] == old["log.record.uid"]);
+        let copy = copy.expect(line);
+        for (key, value) in old.as_object().unwrap().iter().filter(|it| it.0.contains('.')) {
+            assert!(copy[key.as_str()] == *value || value.is_number() && copy.get(key) == value.as_f64(), "{key} in {old}");
+        }
+    }
 }

@@ -128,7 +128,7 @@ fn it_filters_by_gpu_namespace_and_state_beside_a_running_agent() {
     check(&["--namespace", "dev"], &["notebook", "miner"]);
     check(&["-n", "search, Dev"], &["notebook", "miner"]);
     check(&["--state", "unrequested,idle"], &["notebook", "miner"]);
-    for rule in ["namespace=dev", "namespace=\"dev\""] {
+    for rule in ["namespace=dev", "Namespace = d*"] {
         check(&["--state", "exempt", "--exempt", rule], &["miner"]);
     }
     let rows = check(&["-n", "ml", "-s", "allocated"], &["train"]);

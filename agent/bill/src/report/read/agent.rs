@@ -11,7 +11,7 @@ use tokio::task::spawn_blocking;
 use super::intake::Intake;
 use super::lines;
 use crate::client::cluster;
-use crate::client::http::{PATIENCE, body, send};
+use crate::client::http::{SILENCE_TIMEOUT, body, send};
 use crate::model::{Numbers, ONLY_USER_HEADER};
 use crate::report::warnings::Kind;
 
@@ -58,7 +58,7 @@ async fn read(
         is_partial = reply.headers().contains_key(ONLY_USER_HEADER);
         Ok(reply)
     };
-    let input = match body(reply, PATIENCE).await {
+    let input = match body(reply, SILENCE_TIMEOUT).await {
         Ok(input) => input,
         Err(error) => {
             intake.warn(Kind::Unreachable, 0, format!("{name}: {error:#}"));
@@ -82,7 +82,7 @@ async fn read(
     // If the agent won't say which those are, they do.
     let mut has_records = outcome.records > 0;
     if (is_partial || !edges.is_empty())
-        && let Ok(input) = body(get("/records/numbers"), PATIENCE).await
+        && let Ok(input) = body(get("/records/numbers"), SILENCE_TIMEOUT).await
         && let input = BufReader::new(input.take(MAX_NUMBERS_BYTES))
         && let Ok(Numbers { ledger, runs }) =
             spawn_blocking(|| serde_json::from_reader(input)).await?

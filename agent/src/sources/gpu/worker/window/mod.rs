@@ -16,7 +16,7 @@ use crate::model::{ByEngine, GpuEngine};
 use crate::sources::gpu::cursor::Cursor;
 
 /// How long a GPU that has listed ticks may list none before the clock stands in. Its ring keeps them for longer.
-const PATIENCE: Duration = Duration::from_secs(8);
+const TICK_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// The window after `cursor`, which moves to its end. `None` where busy time can't be measured.
 /// `video` says which video engines were lately seen at work. A GPU that lists no ticks gets no
@@ -29,7 +29,7 @@ pub fn cut(
 ) -> Result<Option<Cut>, Fault> {
     let asked = ring.now();
     let ticks = ring.ticks(GpuEngine::Sm)?;
-    if ticks.is_empty() && cursor.tick.is_some() && asked.since(cursor.covered) < PATIENCE {
+    if ticks.is_empty() && cursor.tick.is_some() && asked.since(cursor.covered) < TICK_TIMEOUT {
         return Ok(Some(Cut::idle(cursor, Duration::ZERO)));
     }
     // A call that fails half-way leaves the cursor where it was.
