@@ -5,10 +5,7 @@
 
 use std::time::Duration;
 
-use crate::model::{AccountKey, Coverage, Figure, LONGEST_TICK, Posting, Tenure, nanos};
-
-/// How far back a window is taken to reach at most. The rings that have been seen hold 10 to 20 s.
-const RING: Duration = Duration::from_secs(20);
+use crate::model::{AccountKey, Coverage, Figure, LONGEST_TICK, Posting, RING, Tenure, nanos};
 
 /// The zeros with which an owner's account starts. A device of unknown size has no held time.
 pub fn opening(account: AccountKey, has_size: bool) -> impl Iterator<Item = Posting> {
@@ -30,6 +27,8 @@ pub fn accrue(
     let pending = pending.saturating_add(held);
     let unmeasured = match tenure.coverage {
         Coverage::Measured | Coverage::Awaited => 0,
+        // What an owner leaves pending waits for the next window, or for the end of its account.
+        Coverage::Interrupted if tenure.share == 0.0 => 0,
         Coverage::Interrupted => pending.saturating_sub(share_of(RING, tenure.share)),
         Coverage::Unmeasured => pending,
     };

@@ -8,6 +8,8 @@ use super::{ByEngine, Device, DeviceId, Intensity, Millijoules, Moment, Pid, Sen
 
 /// The longest tick that NVIDIA documents.
 pub const LONGEST_TICK: Duration = Duration::from_secs(1);
+/// How far back a window is taken to reach at most. The driver's rings that have been seen hold 10 to 20 s.
+pub const RING: Duration = Duration::from_secs(20);
 /// No GPU comes near this. More is garbage.
 pub const MAX_MILLIWATTS: u32 = 10_000_000;
 

@@ -13,7 +13,7 @@ use super::occupancy::{Change, Occupancies, Occupancy};
 use super::owners::Owners;
 use super::processes::Processes;
 use super::rebinds::Rebinds;
-use crate::model::{
+use crate::model::{RING, 
     AccountKey, ApiReport, Coverage, Device, DeviceId, DeviceKey, DeviceNode, Exemption, HostNames,
     Moment, Names, Owner, OwnerKey, PodUid, ProcessId, ProcessReport, Requests, SlurmReport, Text,
 };
@@ -346,9 +346,13 @@ impl Node {
                 .get(&key.device)
                 .filter(|state| state.retired.is_none());
             let is_over = state.is_none_or(|state| {
-                key.owner.is_real()
-                    && now.since(occupancy.active) > state.grace()
-                    && state.coverage(now) != Coverage::Awaited
+                let wait = match state.coverage(now) {
+                    Coverage::Awaited => Duration::MAX,
+                    // If the GPU comes back soon, its ring still has the owner's last seconds.
+                    Coverage::Interrupted => RING.max(state.grace()),
+                    Coverage::Measured | Coverage::Unmeasured => state.grace(),
+                };
+                key.owner.is_real() && now.since(occupancy.active) > wait
             });
             is_over && occupancy.owner.is_some()
         });

@@ -33,7 +33,7 @@ pub struct Agent {
     asks: Requests,
     /// When the agent last ran, and last had a sample, a kubelet's answer and an export.
     ran: Option<u64>,
-    sampled: u64,
+    sampled: Option<u64>,
     polled: Option<u64>,
     exported: u64,
     troubled: u64,
@@ -81,7 +81,7 @@ impl Agent {
             batches: Vec::new(),
             asks: Requests::default(),
             ran: None,
-            sampled: world.now,
+            sampled: None,
             polled: None,
             exported: world.now,
             troubled: world.now,
@@ -134,14 +134,14 @@ impl Agent {
         if !is_up {
             return self.observe(world, Observation::Tick);
         }
-        let is_regular = world.now - self.sampled <= last;
+        let previous = self.sampled.replace(world.now).unwrap_or(world.now);
+        let is_regular = world.now - previous <= last;
         let reach = if is_regular { last } else { RING };
-        let span = self.sampled.max(world.now.saturating_sub(reach))..world.now;
+        let span = previous.max(world.now.saturating_sub(reach))..world.now;
         let period = Duration::from_millis(last.max(next).max(SECOND));
         let samples = (0..GPUS).map(|gpu| sources::sample(world, gpu, &span, period));
         self.observe(world, Observation::Gpu(GpuReport::Samples(samples.collect())));
         truth.measure(world, &span, is_regular);
-        self.sampled = world.now;
     }
 
     fn poll(&mut self, world: &World) {

@@ -64,7 +64,9 @@ fn live(seed: u64) -> Life {
 fn the_bill_of_a_node_is_true_through_every_fault() {
     let seeds = seeds(0..200);
     if seeds.end - seeds.start == 1 {
-        Plan::new(seeds.start, 0..LIFETIME).print();
+        let life = live(seeds.start);
+        life.plan.print();
+        std::fs::write(concat!(env!("CARGO_TARGET_TMPDIR"), "/simulation.jsonl"), life.collector.lines()).unwrap();
     }
     try_seeds(seeds, |seed| verdict::judge_node(&live(seed)));
 }

@@ -81,7 +81,7 @@ impl Plan {
                     5..8 => Event::Departure,
                     8 => Event::NewWork,
                     9 => Event::Replacement,
-                    10 if !steps_clock && random.bool() => Event::Flood,
+                    10 if !steps_clock && random.u8(..4) == 0 => Event::Flood,
                     10..13 if steps_clock => {
                         let step = any_length(&mut random, 3 * DAY) as i64;
                         Event::ClockStep(if random.bool() { step } else { -step })

@@ -24,9 +24,9 @@ pub fn bill(query: Query, read: impl FnOnce(&Intake)) -> Value {
 
 pub fn judge_node(life: &Life) {
     let of_ledger = |keys| bill(Query::all(keys), |it| assert!(read::path(life.folder.path(), it).unwrap()));
-    let stored = of_ledger(vec![Key::Group, Key::Model]);
+    let stored = of_ledger(vec![Key::Group, Key::Job, Key::Model]);
     let lines = life.collector.lines();
-    let sent = bill(Query::all(vec![Key::Group, Key::Model]), |it| drop(read::lines::read(lines.as_bytes(), "file", it).unwrap()));
+    let sent = bill(Query::all(vec![Key::Group, Key::Job, Key::Model]), |it| drop(read::lines::read(lines.as_bytes(), "file", it).unwrap()));
     assert_eq!(stored, sent, "the collector's bill differs from the ledger's");
     assert_eq!(stored["warnings"], Value::Array(Vec::new()));
 
@@ -39,28 +39,33 @@ pub fn judge_node(life: &Life) {
     judge_payers(&stored, life.truth.dues());
 }
 
-/// The bill's first key must be `group`.
+/// The bill's keys must include `group` and `job`.
 pub fn judge_payers(bill: &Value, dues: BTreeMap<u32, Due>) {
-    let rows = bill["rows"].as_array().unwrap().iter();
-    let mut rows = BTreeMap::from_iter(rows.map(|it| (it["keys"]["group"].as_str().unwrap_or("nobody"), it)));
+    let mut rows = BTreeMap::<String, Vec<&Value>>::new();
+    for row in bill["rows"].as_array().unwrap() {
+        // A job that came and went unseen has no account, as only the prolog's file names that.
+        let job = row["keys"]["job"].as_str().map(|it| payer_name(it.parse().unwrap()));
+        let group = row["keys"]["group"].as_str().unwrap_or("nobody");
+        rows.entry(job.unwrap_or(group.into())).or_default().push(row);
+    }
     for (payer, due) in dues {
         let Due { least, most, billed, hours } = &due;
-        let Some(row) = rows.remove(&*payer_name(payer)) else {
+        let Some(own) = rows.remove(&*payer_name(payer)) else {
             assert!(billed.start <= SAMPLE, "payer {payer} is not in the bill: {due:?}");
             continue;
         };
         let check = |what: &str, actual: f64, least: f64, most: f64, slack: f64| {
             assert!(
                 (least - slack..=most + slack).contains(&actual),
-                "payer {payer} has {actual} s {what}, and not {least} to {most}\n{row}\n{due:?}"
+                "payer {payer} has {actual} s {what}, and not {least} to {most}\n{own:?}\n{due:?}"
             );
         };
-        let seconds = |field: &str| row[field].as_f64().unwrap();
+        let seconds = |field: &str| own.iter().map(|it| it[field].as_f64().unwrap()).sum::<f64>();
         let (held, measured) = (seconds("held_seconds"), seconds("held_seconds") - seconds("unmeasured_seconds"));
         check("held", held, least.held, most.held, SAMPLE);
         check("measured", measured, least.measured, most.measured, 3.0 * SAMPLE);
         check("billed", seconds("billed_seconds"), billed.start, billed.end, SAMPLE * f64::from(2 + hours));
-        match row["busy_seconds"].as_f64() {
+        match own.iter().filter_map(|it| it["busy_seconds"].as_f64()).reduce(|sum, more| sum + more) {
             Some(busy) => check("busy", busy, least.busy, most.busy, 0.001),
             None => assert_eq!(least.busy, 0.0, "payer {payer} has no busy time"),
         }

@@ -16,8 +16,8 @@ pub const REPLICAS: u32 = 4;
 pub const EPOCH: u64 = 1_793_491_200_000;
 /// How long the machine has been up when its agent first starts.
 const BOOT_TIME: u64 = 30 * SECOND;
-/// The agent's cap on accounts, which a flood passes.
-pub const MAX_ACCOUNTS: usize = 40;
+/// The cap on accounts, which a flood passes. Its two reserves of a 32nd each then hold the other tenants.
+pub const MAX_ACCOUNTS: usize = 192;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -144,12 +144,13 @@ impl World {
             (Event::Arrival, _) => self.arrive(),
             (Event::Flood, _) => self.flood(),
             (Event::Departure, Some(tenant)) => self.end(tenant),
-            (Event::NewWork, Some(tenant)) => {
+            // A login's next process would be in another unit, and so another owner.
+            (Event::NewWork, Some(tenant)) if self.tenants[tenant].kind != Kind::Login => {
                 self.end_work(tenant);
                 self.start_work(tenant);
             }
             (Event::Replacement, Some(tenant)) => self.replace(tenant),
-            (_, None) => {}
+            _ => {}
         }
     }
 

@@ -148,6 +148,15 @@ impl Run {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Date(pub u64);
 
+pub const HOUR_MS: u64 = 3_600_000;
+
+impl Date {
+    /// The start of the UTC hour that the date is in.
+    pub fn hour(self) -> Date {
+        Date(self.0 / HOUR_MS * HOUR_MS)
+    }
+}
+
 impl From<SystemTime> for Date {
     fn from(time: SystemTime) -> Date {
         let since = time.duration_since(SystemTime::UNIX_EPOCH);

@@ -6,9 +6,6 @@ use super::spans::Spans;
 use super::warnings::{Kind, Warnings};
 use crate::model::{Date, Run};
 
-/// No numbered record is longer, or crosses a multiple of this, but for a long downtime's.
-pub const HOUR_MS: u64 = 3_600_000;
-
 /// Warns of each gap that could have held a record of the period.
 pub fn find_gaps(node: &str, numbers: &Spans<Run>, period: &Range<Date>, warnings: &mut Warnings) {
     let mut before: Option<&Run> = None;
@@ -21,7 +18,7 @@ pub fn find_gaps(node: &str, numbers: &Spans<Run>, period: &Range<Date>, warning
         let when = match before.map(|it| it.last_end) {
             Some(end) => {
                 let (early, late) = (end.min(run.first_end), end.max(run.first_end));
-                let earliest = Date(early.0.saturating_sub(1) / HOUR_MS * HOUR_MS);
+                let earliest = Date(early.0.saturating_sub(1)).hour();
                 (earliest < period.end && late > period.start)
                     .then(|| format!("between {early} and {late}"))
             }

@@ -4,7 +4,7 @@
 //! of the sources nor `--by` moves a nanosecond.
 
 use super::claims::{Claim, Usage};
-use super::numbers::HOUR_MS;
+use crate::model::HOUR_MS;
 use crate::model::divide;
 
 /// What the rule gives one record, in nanoseconds.

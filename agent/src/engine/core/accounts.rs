@@ -68,6 +68,7 @@ impl Core {
         let waited = self.pending.remove(&from).unwrap_or_default();
         let pending = self.pending.entry(to).or_default();
         pending.nanoseconds += waited.nanoseconds;
+        pending.until = pending.until.max(waited.until);
         pending.was_measured |= waited.was_measured;
         self.effects.renamed.push((from, to));
     }

@@ -1,7 +1,7 @@
 //! Bills the time for which the agent was down, from the marks that its last checkpoint left.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use crate::attribute;
 use crate::books::{Books, Calendar, GpuRecords};
@@ -75,13 +75,10 @@ impl Downtime {
         // One whose time is being billed without a UID must not be billed again by the next run.
         let waiting = self.waiting.values().filter(|it| it.held_since.is_none());
         let waiting = waiting.map(|Waiting { mark, opened, .. }| {
-            // Where this run has records, those that a later one makes must start after them.
+            // Where this run has records, those that a later one makes start after them, unless that would move time to another hour.
             let has_records = opened.is_some() || matches!(mark.state, Marked::Counter(_));
-            let wall = if has_records {
-                time.wall
-            } else {
-                mark.time.wall
-            };
+            let is_same_hour = Date::from(mark.time.wall).hour() == Date::from(time.wall).hour();
+            let wall = if has_records && is_same_hour { time.wall } else { mark.time.wall };
             Mark {
                 time: Time { wall, ..mark.time },
                 ..mark.clone()
@@ -156,16 +153,22 @@ impl Downtime {
                 && let Some(Waiting { mark, .. }) = self.waiting.remove(&subject)
                 && let Marked::Share(share) = mark.state
             {
-                let held =
-                    attribute::share_of(opened.now.min(held_since).since(mark.time.now), share);
-                for (mut record, held) in self.spread(held, &mark, opened, calendar) {
+                // Its processes can open the account before the kubelet has answered. The open record takes the
+                // time since then, but none of an earlier hour, which a bill sells apart.
+                let now = calendar.time();
+                let hour = SystemTime::from(Date::from(now.wall).hour());
+                let until = match now.wall.duration_since(hour) {
+                    Ok(ago) if opened.wall < hour => Time { now: now.now.back(ago), wall: hour },
+                    _ => opened,
+                };
+                let held = attribute::share_of(until.now.min(held_since).since(mark.time.now), share);
+                for (mut record, held) in self.spread(held, &mark, until, calendar) {
                     for posting in attribute::bridge(key, held) {
                         record.gained.add(posting.figure, posting.amount);
                     }
                     books.enter_past(key, record);
                 }
-                // Its processes can open the account before the kubelet has answered.
-                let rest = attribute::share_of(held_since.since(opened.now), share);
+                let rest = attribute::share_of(held_since.since(until.now), share);
                 books.post(attribute::bridge(key, rest));
             }
         }
@@ -214,10 +217,10 @@ impl Downtime {
             end.wall.into(),
             self.marks,
         );
-        let lengths: Vec<u64> = pieces
-            .iter()
-            .map(|(start, end)| (end.0 - start.0).max(1))
-            .collect();
+        let mut lengths = Vec::from_iter(pieces.iter().map(|(start, end)| (end.0 - start.0).max(1)));
+        // Time that the dates lack came before them.
+        let passed = end.now.since(mark.time.now).as_millis() as u64;
+        lengths[0] += passed.saturating_sub(lengths.iter().sum());
         let record = |(start, end): (Date, Date)| Record {
             labels: mark.labels.clone(),
             start,

@@ -38,9 +38,12 @@ impl Core {
                 tenure.share = tenure.share.min(limits.get(&key).copied().unwrap_or(0.0));
             }
             *held.entry(key.device).or_default() += attribute::share_of(elapsed, tenure.share);
-            let pending = &mut self.pending.entry(key).or_default().nanoseconds;
-            let (postings, left) = attribute::accrue(key, tenure, elapsed, *pending);
-            *pending = left;
+            let pending = self.pending.entry(key).or_default();
+            let (postings, left) = attribute::accrue(key, tenure, elapsed, pending.nanoseconds);
+            pending.nanoseconds = left;
+            if tenure.share > 0.0 {
+                pending.until = self.time.now;
+            }
             self.books.post(postings);
         }
         // Until the allocators have been asked, nothing can be called unallocated.

@@ -81,6 +81,8 @@ pub struct Core {
 #[derive(Clone, Copy, Default)]
 struct Pending {
     nanoseconds: u64,
+    /// When the last of that time passed.
+    until: Moment,
     /// Whether any window has come for the account.
     was_measured: bool,
 }

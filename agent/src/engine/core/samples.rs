@@ -77,12 +77,13 @@ impl Core {
             let share = allocation.map_or(0.0, |allocation| allocation.share);
             let pending = self.pending.entry(key).or_default();
             // A sample that waited in a queue says nothing of the time since it was taken.
-            let later = attribute::share_of(occupancy.active.since(at), share);
+            let later = attribute::share_of(pending.until.since(at), share);
             let due = pending.nanoseconds.saturating_sub(later);
             pending.nanoseconds -= due;
             pending.was_measured = true;
-            self.books
-                .post(attribute::cover(key, share, evidence.length, due));
+            // Of the window, only the part before the owner left covers its time.
+            let reach = evidence.length.saturating_sub(at.since(pending.until));
+            self.books.post(attribute::cover(key, share, reach, due));
         }
     }
 
