@@ -61,6 +61,8 @@ impl Life {
                 Event::Begin(Fault::Crashed | Fault::PowerCut) => self.crash(),
                 Event::Begin(Fault::Stopped) if self.world.has(Fault::Stalled) => self.crash(),
                 Event::Begin(Fault::Stopped) => self.stop(),
+                // An owner that finds the table full at a start has no account of its own to bridge.
+                Event::Flood if self.agent.is_none() || self.restarts_soon() => continue,
                 _ => {}
             }
             self.world.apply(event);
@@ -80,6 +82,11 @@ impl Life {
         truth.pass(world, &span, !is_off);
         world.now = span.end;
         self.last_step = length;
+    }
+
+    fn restarts_soon(&self) -> bool {
+        let mut soon = self.events.iter().take_while(|it| it.0 < self.world.now + AFTERMATH);
+        soon.any(|it| matches!(it.1, Event::End(Fault::Crashed | Fault::Stopped)))
     }
 
     /// A long step ends shortly before the next event or the next cut of the records, as a sample is never cut.
@@ -104,7 +111,9 @@ impl Life {
 
     fn stop(&mut self) {
         let Life { world, truth, .. } = self;
-        if let Some(agent) = self.agent.take() {
+        if let Some(mut agent) = self.agent.take() {
+            // The agent takes a last sample as it stops.
+            agent.step(world, truth, self.last_step, SECOND);
             let has_disk = !world.has(Fault::DiskFails) && !world.has(Fault::DiskHangs);
             assert!(agent.stop(world, &mut self.collector) || !has_disk, "a stop loses records");
             if has_disk {

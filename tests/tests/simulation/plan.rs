@@ -107,6 +107,10 @@ impl Plan {
         }
     }
 
+    pub fn sets_clock_back(&self) -> bool {
+        self.events.iter().any(|it| matches!(it.1, Event::ClockStep(..0)))
+    }
+
     pub fn print(&self) {
         for (at, event) in &self.events {
             println!("{:>3} h {:>8.3} s  {event:?}", at / HOUR, (at % HOUR) as f64 / 1e3);

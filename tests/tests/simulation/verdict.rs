@@ -36,7 +36,12 @@ pub fn judge_node(life: &Life) {
     }
     let lifetime = ((life.plan.span.end - life.plan.span.start) / SECOND) as f64;
     assert!(by_gpu.values().all(|it| *it <= lifetime + SAMPLE), "a GPU is sold for more than its time: {by_gpu:?}");
-    judge_payers(&stored, life.truth.dues());
+    let mut dues = life.truth.dues();
+    if life.plan.sets_clock_back() {
+        // The dates of a downtime can then be too short for all that was held in it.
+        dues.values_mut().for_each(|it| it.billed.start = (it.least.measured).min(it.billed.start));
+    }
+    judge_payers(&stored, dues);
 }
 
 /// The bill's keys must include `group` and `job`.

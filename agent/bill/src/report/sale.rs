@@ -53,14 +53,21 @@ fn device(usage: &Usage) -> Option<u64> {
 
 /// The time that the GPU had to sell. `claims` are sorted by their starts.
 fn gpu_time(claims: &[Claim]) -> u64 {
-    let (mut covered, mut until) = (0, 0);
+    let dated = span(claims.iter());
+    // While the dates run slow after a step of the clock, more time is observed than they span.
+    let unproven = dated - span(claims.iter().filter(|it| it.proven > 0));
+    dated.max(sum(claims.iter().map(|it| it.proven).chain([unproven])))
+}
+
+/// The nanoseconds that any of the claims' dates cover.
+fn span<'a>(claims: impl Iterator<Item = &'a Claim>) -> u64 {
+    let (mut covered, mut until) = (0u64, 0);
     for claim in claims {
         let end = claim.start + claim.length;
         covered += end.saturating_sub(claim.start.max(until));
         until = end.max(until);
     }
-    let proven = sum(claims.iter().map(|it| it.proven));
-    covered.saturating_mul(1_000_000).max(proven)
+    covered.saturating_mul(1_000_000)
 }
 
 /// Gives each group its time. The groups on one device are adjacent.
