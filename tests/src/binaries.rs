@@ -12,6 +12,11 @@ pub fn agent() -> PathBuf {
     locate("GPULEDGER_TEST_AGENT", "gpuledger")
 }
 
+/// `GPULEDGER_TEST_PLUGIN`, or else this checkout's, freshly built.
+pub fn plugin() -> PathBuf {
+    locate("GPULEDGER_TEST_PLUGIN", "kubectl-gpuledger")
+}
+
 /// `GPULEDGER_TEST_NVML`, or else this checkout's, freshly built.
 pub fn library() -> PathBuf {
     locate("GPULEDGER_TEST_NVML", "libnvml_sim.so")

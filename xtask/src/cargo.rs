@@ -13,30 +13,41 @@ pub struct Built(Vec<Value>);
 
 /// `cargo build --workspace`, with these further arguments.
 pub fn build(args: &[&str]) -> Result<Built> {
-    run(shell::cargo(), &[&["--workspace"], args].concat())
+    run(shell::cargo(), "build", &[&["--workspace"], args].concat())
 }
 
 /// The same for arm64, with Debian's cross compiler.
 pub fn build_for_arm64(args: &[&str]) -> Result<Built> {
-    const TARGET: &str = "aarch64-unknown-linux-gnu";
     let linker = shell::find("aarch64-linux-gnu-gcc");
     linker.context(
         "install Debian's gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and qemu-system-arm",
     )?;
+    cross(
+        "build",
+        "aarch64-unknown-linux-gnu",
+        &[&["--workspace"], args].concat(),
+    )
+}
+
+/// Runs `cargo build` or `cargo zigbuild` for another system, in a folder apart from the native build's.
+pub fn cross(command: &str, target: &str, args: &[&str]) -> Result<Built> {
     let mut cargo = shell::cargo();
-    cargo.env("CARGO_TARGET_DIR", shell::target().join("arm64"));
+    cargo.env("CARGO_TARGET_DIR", shell::target().join("cross"));
     cargo.env("CARGO_INCREMENTAL", "0");
-    cargo.env(
-        "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER",
-        "aarch64-linux-gnu-gcc",
-    );
-    let mut args = [&["--workspace", "--target", TARGET], args].concat();
-    // Without `rustup target add`, the standard library is built from its source.
-    if !sysroot()?.join("lib/rustlib").join(TARGET).exists() {
-        allow_build_std(&mut cargo)?;
-        args.push("-Zbuild-std=std,test");
+    if command == "build" {
+        cargo.env(
+            "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER",
+            "aarch64-linux-gnu-gcc",
+        );
     }
-    run(cargo, &args)
+    let mut args = [&["--target", target], args].concat();
+    // Without `rustup target add`, the standard library is built from its source.
+    let triple = target.split('.').next().unwrap_or(target);
+    if !sysroot()?.join("lib/rustlib").join(triple).exists() {
+        allow_build_std(&mut cargo)?;
+        args.push("-Zbuild-std=std,test,panic_abort");
+    }
+    run(cargo, command, &args)
 }
 
 /// Lets stable Rust take `-Zbuild-std`. The library's source is the one that `.ci/install` unpacks,
@@ -66,12 +77,13 @@ pub fn build_packages(packages: &[&str], args: &[&str]) -> Result<Built> {
     let packages = packages.iter().flat_map(|name| ["--package", name]);
     run(
         shell::cargo(),
+        "build",
         &packages.chain(args.iter().copied()).collect::<Vec<_>>(),
     )
 }
 
-fn run(mut cargo: Command, args: &[&str]) -> Result<Built> {
-    cargo.args(["build", "--message-format=json-render-diagnostics"]);
+fn run(mut cargo: Command, command: &str, args: &[&str]) -> Result<Built> {
+    cargo.args([command, "--message-format=json-render-diagnostics"]);
     cargo.args(args).stderr(Stdio::inherit());
     let output = cargo.output().context("can't run cargo")?;
     ensure!(output.status.success(), "the build failed");

@@ -8,6 +8,7 @@ mod ebpf;
 mod gpu_check;
 mod guest;
 mod image;
+mod portable;
 mod shell;
 mod simulate;
 mod systemd;
@@ -26,6 +27,8 @@ enum Task {
     Test(test::Args),
     /// Run the core, the outbox, the ledger and the report under seeded faults
     Simulate(simulate::Args),
+    /// Test the Windows build of kubectl-gpuledger under Wine, and compile it for macOS
+    Portable,
     /// Build the probes into the object that the agent embeds
     Ebpf(ebpf::Args),
     /// Check the agent against CUDA loads on a real GPU
@@ -51,6 +54,7 @@ fn main() -> anyhow::Result<()> {
         Task::Demo(args) => demo::run(args),
         Task::Test(args) => test::run(args),
         Task::Simulate(args) => simulate::run(args),
+        Task::Portable => portable::run(),
         Task::Ebpf(args) => ebpf::run(args),
         Task::GpuCheck(args) => gpu_check::run(args),
         Task::Cluster(args) => cluster::run(args),

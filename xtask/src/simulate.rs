@@ -16,10 +16,16 @@ pub struct Args {
 
 pub fn run(Args { seeds, first }: Args) -> Result<()> {
     let mut cargo = shell::cargo();
-    cargo.env("GPULEDGER_SEEDS", format!("{first}..{}", first.saturating_add(seeds)));
+    cargo.env(
+        "GPULEDGER_SEEDS",
+        format!("{first}..{}", first.saturating_add(seeds)),
+    );
     cargo.args(["test", "--workspace", "--test", "simulation", "--"]);
     let status = cargo.args(["--nocapture", "the_bill_of_a_node"]).status()?;
     ensure!(status.success(), "the simulation failed");
-    println!("{seeds} seeds passed, which is {:.1} simulated years.", seeds as f64 * 2.0 / 365.0);
+    println!(
+        "{seeds} seeds passed, which is {:.1} simulated years.",
+        seeds as f64 * 2.0 / 365.0
+    );
     Ok(())
 }

@@ -56,9 +56,13 @@ pub async fn stop(
         .map_or(0, |it| it.close(&snapshot, deadline.into_std()));
     let outbox = &courier.outbox;
     let has_only_stdout = !outbox.is_durable() && courier.logs.is_none();
-    let lost = outbox.lost().max(if has_only_stdout { unprinted as u64 } else { 0 });
+    let lost = outbox
+        .lost()
+        .max(if has_only_stdout { unprinted as u64 } else { 0 });
     let is_behind = outbox.undelivered() > 0;
-    courier.close(deadline.min(Instant::now() + CLOSING_TIME)).await;
+    courier
+        .close(deadline.min(Instant::now() + CLOSING_TIME))
+        .await;
     match lost {
         0 if is_behind => info!("stopped. The ledger keeps the records that could not be sent"),
         0 => {}

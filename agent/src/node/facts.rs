@@ -13,9 +13,10 @@ use super::occupancy::{Change, Occupancies, Occupancy};
 use super::owners::Owners;
 use super::processes::Processes;
 use super::rebinds::Rebinds;
-use crate::model::{RING, 
+use crate::model::{
     AccountKey, ApiReport, Coverage, Device, DeviceId, DeviceKey, DeviceNode, Exemption, HostNames,
-    Moment, Names, Owner, OwnerKey, PodUid, ProcessId, ProcessReport, Requests, SlurmReport, Text,
+    Moment, Names, Owner, OwnerKey, PodUid, ProcessId, ProcessReport, RING, Requests, SlurmReport,
+    Text,
 };
 
 /// How often the tables of processes, owners and names are cleared of what has gone.

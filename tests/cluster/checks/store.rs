@@ -32,7 +32,10 @@ pub fn with_its_parent_mounted_the_agent_starts_where_no_folder_can_be_made(
     cluster.kube.create(&grinder.object("Pod"))?;
     set_immutable("/var/lib", true)?;
     ensure!(fs::create_dir(FOLDER).is_err(), "/var/lib can be written");
-    cluster.install(&format!("--set ledger.mountParent=true,recordInterval={}s", RECORD_INTERVAL_MS / 1000))?;
+    cluster.install(&format!(
+        "--set ledger.mountParent=true,recordInterval={}s",
+        RECORD_INTERVAL_MS / 1000
+    ))?;
     expect_metrics_without_a_ledger(cluster)
 }
 

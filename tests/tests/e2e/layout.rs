@@ -20,8 +20,24 @@ const LAYERS: [(&str, &[&str]); 12] = [
     ("sources", &["model", "system", "node"]),
     ("store", &["model", "outbox"]),
     ("sinks", &["model", "system", "outbox"]),
-    ("engine", &["model", "system", "attribute", "books", "node", "listing", "sources"]),
-    ("commands", &["model", "system", "node", "sources", "outbox", "store", "sinks", "engine"]),
+    (
+        "engine",
+        &[
+            "model",
+            "system",
+            "attribute",
+            "books",
+            "node",
+            "listing",
+            "sources",
+        ],
+    ),
+    (
+        "commands",
+        &[
+            "model", "system", "node", "sources", "outbox", "store", "sinks", "engine",
+        ],
+    ),
 ];
 /// These do no I/O and read no clock, and neither does `engine/core`.
 const PURE: [&str; 6] = ["model", "attribute", "books", "node", "outbox", "listing"];

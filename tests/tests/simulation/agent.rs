@@ -75,7 +75,10 @@ impl Agent {
         };
         let mut agent = Agent {
             core: Core::new(settings, world.time()),
-            outbox: Outbox::new(outbox::Settings { file: Some("ledger".into()), delivers: true }),
+            outbox: Outbox::new(outbox::Settings {
+                file: Some("ledger".into()),
+                delivers: true,
+            }),
             writer: Writer::new(store, world.random.fork(), world.time()),
             request: None,
             batches: Vec::new(),
@@ -90,7 +93,10 @@ impl Agent {
         };
         agent.feed(world, Input::Time);
         agent.use_disk(world);
-        agent.observe(world, Observation::Gpu(GpuReport::Inventory(sources::inventory(world))));
+        agent.observe(
+            world,
+            Observation::Gpu(GpuReport::Inventory(sources::inventory(world))),
+        );
         agent
     }
 
@@ -116,7 +122,10 @@ impl Agent {
         if world.now - self.exported >= EXPORT_INTERVAL {
             self.exported = world.now;
             let (snapshot, effects) = self.core.snapshot(world.time(), &[]);
-            assert_eq!(snapshot.agent.samples_rejected, 0, "a division was rejected");
+            assert_eq!(
+                snapshot.agent.samples_rejected, 0,
+                "a division was rejected"
+            );
             self.note(world, effects);
             self.feed(world, Input::Export);
             if is_whole {
@@ -140,7 +149,10 @@ impl Agent {
         let span = previous.max(world.now.saturating_sub(reach))..world.now;
         let period = Duration::from_millis(last.max(next).max(SECOND));
         let samples = (0..GPUS).map(|gpu| sources::sample(world, gpu, &span, period));
-        self.observe(world, Observation::Gpu(GpuReport::Samples(samples.collect())));
+        self.observe(
+            world,
+            Observation::Gpu(GpuReport::Samples(samples.collect())),
+        );
         truth.measure(world, &span, is_regular);
     }
 
@@ -149,8 +161,11 @@ impl Agent {
         if self.jobs.replace(jobs.clone()).as_ref() != Some(&jobs) {
             self.observe(world, Observation::Slurm(jobs));
         }
-        if std::mem::take(&mut self.asks.ask_kubelet) || self.polled.is_none_or(|at| world.now - at >= POLL_INTERVAL) {
-            let answer = (!world.has(Fault::KubeletDown)).then(|| sources::kubelet(world, self.polled.is_none()));
+        if std::mem::take(&mut self.asks.ask_kubelet)
+            || self.polled.is_none_or(|at| world.now - at >= POLL_INTERVAL)
+        {
+            let answer = (!world.has(Fault::KubeletDown))
+                .then(|| sources::kubelet(world, self.polled.is_none()));
             self.polled = answer.is_some().then_some(world.now);
             self.observe(world, Observation::Kubelet(answer));
         }
@@ -203,8 +218,14 @@ impl Agent {
             // An opening that seems to fail has changed nothing, as its commit is its last act.
             let lands = !fails || (matches!(request, Request::Work(_)) && world.random.bool());
             let reply = lands.then(|| self.writer.answer(request, world.time()));
-            let failure = Reply::Failed { error: Error::Full, is_open };
-            self.feed(world, Input::Disk(reply.filter(|_| !fails).unwrap_or(failure)));
+            let failure = Reply::Failed {
+                error: Error::Full,
+                is_open,
+            };
+            self.feed(
+                world,
+                Input::Disk(reply.filter(|_| !fails).unwrap_or(failure)),
+            );
         }
     }
 
@@ -213,8 +234,13 @@ impl Agent {
         self.feed(world, Input::Time);
         self.use_disk(world);
         while !self.batches.is_empty() {
-            let batch = self.batches.swap_remove(world.random.usize(..self.batches.len()));
-            self.feed(world, Input::Answer(batch.id, collector.take(world, &batch)));
+            let batch = self
+                .batches
+                .swap_remove(world.random.usize(..self.batches.len()));
+            self.feed(
+                world,
+                Input::Answer(batch.id, collector.take(world, &batch)),
+            );
             if self.batches.is_empty() {
                 self.use_disk(world);
             }

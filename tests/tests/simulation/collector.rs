@@ -23,7 +23,9 @@ impl Collector {
         for record in batch.events.iter().filter_map(|it| it.record()) {
             let number = record.number.unwrap();
             let line = record_line(record.clone(), number.ledger);
-            let known = self.records.entry((number.ledger.to_string(), number.sequence));
+            let known = self
+                .records
+                .entry((number.ledger.to_string(), number.sequence));
             assert_eq!(*known.or_insert(line.clone()), line, "a repeat differs");
         }
         match world.has(Fault::AnswersLost) {

@@ -61,17 +61,30 @@ impl Life {
                 Event::Begin(Fault::Crashed | Fault::PowerCut) => self.crash(),
                 Event::Begin(Fault::Stopped) if self.world.has(Fault::Stalled) => self.crash(),
                 Event::Begin(Fault::Stopped) => self.stop(),
-                // An owner that finds the table full at a start has no account of its own to bridge.
-                Event::Flood if self.agent.is_none() || self.restarts_soon() => continue,
+                // An owner whose use goes to a stand-in has no account of its own for the next run to bridge.
+                Event::Flood if self.agent.is_none() || self.ends_soon() => continue,
                 _ => {}
             }
             self.world.apply(event);
         }
         let length = self.next_step();
-        let Life { world, truth, collector, .. } = self;
-        let is_off = [Fault::Crashed, Fault::Stopped, Fault::PowerCut, Fault::Stalled].iter().any(|it| world.has(*it));
+        let Life {
+            world,
+            truth,
+            collector,
+            ..
+        } = self;
+        let is_off = [
+            Fault::Crashed,
+            Fault::Stopped,
+            Fault::PowerCut,
+            Fault::Stalled,
+        ]
+        .iter()
+        .any(|it| world.has(*it));
         if !is_off {
-            let agent = (self.agent).get_or_insert_with(|| Agent::start(world, &self.plan, self.folder.path()));
+            let agent = (self.agent)
+                .get_or_insert_with(|| Agent::start(world, &self.plan, self.folder.path()));
             agent.step(world, truth, self.last_step, length);
             // Some answers are still on their way when the next event comes.
             if length > SECOND || world.random.u8(..4) > 0 {
@@ -84,9 +97,12 @@ impl Life {
         self.last_step = length;
     }
 
-    fn restarts_soon(&self) -> bool {
-        let mut soon = self.events.iter().take_while(|it| it.0 < self.world.now + AFTERMATH);
-        soon.any(|it| matches!(it.1, Event::End(Fault::Crashed | Fault::Stopped)))
+    fn ends_soon(&self) -> bool {
+        let mut soon = self
+            .events
+            .iter()
+            .take_while(|it| it.0 < self.world.now + 2 * EXPORT_INTERVAL);
+        soon.any(|it| matches!(it.1, Event::Begin(Fault::Crashed | Fault::Stopped)))
     }
 
     /// A long step ends shortly before the next event or the next cut of the records, as a sample is never cut.
@@ -115,7 +131,10 @@ impl Life {
             // The agent takes a last sample as it stops.
             agent.step(world, truth, self.last_step, SECOND);
             let has_disk = !world.has(Fault::DiskFails) && !world.has(Fault::DiskHangs);
-            assert!(agent.stop(world, &mut self.collector) || !has_disk, "a stop loses records");
+            assert!(
+                agent.stop(world, &mut self.collector) || !has_disk,
+                "a stop loses records"
+            );
             if has_disk {
                 truth.save(world);
             }

@@ -66,7 +66,11 @@ fn the_bill_of_a_node_is_true_through_every_fault() {
     if seeds.end - seeds.start == 1 {
         let life = live(seeds.start);
         life.plan.print();
-        std::fs::write(concat!(env!("CARGO_TARGET_TMPDIR"), "/simulation.jsonl"), life.collector.lines()).unwrap();
+        std::fs::write(
+            concat!(env!("CARGO_TARGET_TMPDIR"), "/simulation.jsonl"),
+            life.collector.lines(),
+        )
+        .unwrap();
     }
     try_seeds(seeds, |seed| verdict::judge_node(&live(seed)));
 }

@@ -62,7 +62,16 @@ impl Plan {
         let mut random = Rng::with_seed(seed);
         let steps_clock = random.u8(..4) == 0;
         let mut faults = vec![
-            KubeletDown, DriverDown, CollectorDown, AnswersLost, DiskFails, DiskHangs, Stalled, Crashed, Stopped, PowerCut,
+            KubeletDown,
+            DriverDown,
+            CollectorDown,
+            AnswersLost,
+            DiskFails,
+            DiskHangs,
+            Stalled,
+            Crashed,
+            Stopped,
+            PowerCut,
         ];
         // Each seed has only some kinds of fault, so that those come often and meet each other.
         random.shuffle(&mut faults);
@@ -108,12 +117,18 @@ impl Plan {
     }
 
     pub fn sets_clock_back(&self) -> bool {
-        self.events.iter().any(|it| matches!(it.1, Event::ClockStep(..0)))
+        self.events
+            .iter()
+            .any(|it| matches!(it.1, Event::ClockStep(..0)))
     }
 
     pub fn print(&self) {
         for (at, event) in &self.events {
-            println!("{:>3} h {:>8.3} s  {event:?}", at / HOUR, (at % HOUR) as f64 / 1e3);
+            println!(
+                "{:>3} h {:>8.3} s  {event:?}",
+                at / HOUR,
+                (at % HOUR) as f64 / 1e3
+            );
         }
     }
 }

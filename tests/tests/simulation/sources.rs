@@ -73,7 +73,11 @@ pub fn processes(world: &World, since: Option<u64>) -> Vec<ProcessReport> {
             if is_new(it.life.start) || (since.is_none() && it.life.contains(&world.now)) {
                 let (name, cgroup) = ("python".into(), cgroup(tenant, it));
                 let node = DeviceNode::Gpu(Minor(tenant.gpu as u32));
-                reports.push(ProcessReport::Seen { process, name, cgroup });
+                reports.push(ProcessReport::Seen {
+                    process,
+                    name,
+                    cgroup,
+                });
                 reports.push(ProcessReport::Opened { process, node });
             }
             if is_new(it.life.end) {
@@ -92,10 +96,14 @@ pub fn sample(world: &World, gpu: usize, span: &Range<u64>, period: Duration) ->
     for tenant in world.tenants.iter().filter(|it| it.gpu == gpu) {
         for process in &tenant.processes {
             let pid = DriverPid::Local(Pid(process.pid));
-            millijoules += 250e3 * process.load * overlap(&process.life, &(world.booted..world.now));
+            millijoules +=
+                250e3 * process.load * overlap(&process.life, &(world.booted..world.now));
             let time = Duration::from_secs_f64(process.load * overlap(&process.life, span));
             busy += time;
-            processes.extend((!time.is_zero()).then_some(ProcessSample { pid, busy: ByEngine::sm(time) }));
+            processes.extend((!time.is_zero()).then_some(ProcessSample {
+                pid,
+                busy: ByEngine::sm(time),
+            }));
             contexts.extend(process.life.contains(&world.now).then_some(Context {
                 pid,
                 memory: Some(((tenant.memory * MEMORY as f64) as u64).max(1)),
@@ -127,7 +135,8 @@ pub fn sample(world: &World, gpu: usize, span: &Range<u64>, period: Duration) ->
 }
 
 fn resources(world: &World, replicas: impl Iterator<Item = (usize, u32)>) -> Resources {
-    let ids = Vec::from_iter(replicas.map(|(gpu, replica)| format!("{}::{replica}", gpu_id(world, gpu))));
+    let ids =
+        Vec::from_iter(replicas.map(|(gpu, replica)| format!("{}::{replica}", gpu_id(world, gpu))));
     let tally = Tally::of(ids.iter().map(String::as_bytes).collect());
     [("nvidia.com/gpu".into(), tally)].into()
 }
@@ -139,13 +148,28 @@ pub fn kubelet(world: &World, reconnected: bool) -> Answer {
             resources: resources(world, pod.replicas.iter().map(|it| (pod.gpu, *it))),
             claims: Vec::new(),
         };
-        (pod_name(pod), ListedPod { containers: vec![container] })
+        (
+            pod_name(pod),
+            ListedPod {
+                containers: vec![container],
+            },
+        )
+    };
+    // Some kubelets go on listing a finished pod with its devices.
+    let is_listed = |it: &&Tenant| {
+        it.lives() || (world.seed.is_multiple_of(3) && it.life.start >= world.booted)
     };
     let all = (0..GPUS).flat_map(|gpu| (0..REPLICAS).map(move |replica| (gpu, replica)));
     Answer {
         asked: world.time().now,
         reconnected,
-        pods: world.living().filter(|it| it.kind == Kind::Pod).map(listed).collect(),
+        pods: world
+            .tenants
+            .iter()
+            .filter(is_listed)
+            .filter(|it| it.kind == Kind::Pod)
+            .map(listed)
+            .collect(),
         advertised: reconnected.then(|| resources(world, all)),
     }
 }
@@ -154,7 +178,10 @@ pub fn kubelet(world: &World, reconnected: bool) -> Answer {
 pub fn names(world: &World, query: &NameQuery) -> Names {
     let pods = || world.tenants.iter().filter(|it| it.kind == Kind::Pod);
     let newest = BTreeMap::from_iter(pods().map(|it| (pod_name(it), it.id)));
-    let mut names = Names { asked: query.asked, ..Names::default() };
+    let mut names = Names {
+        asked: query.asked,
+        ..Names::default()
+    };
     for pod in pods() {
         let (uid, name, id) = (uid(pod), pod_name(pod), container(pod));
         let is_newest = newest[&name] == pod.id;
@@ -162,7 +189,11 @@ pub fn names(world: &World, query: &NameQuery) -> Names {
             names.cgroups.push((uid.clone(), pod.lives()));
         }
         if query.containers.contains_key(&id) {
-            names.containers.push(LoggedContainer { id, pod: name.clone(), name: "main".into() });
+            names.containers.push(LoggedContainer {
+                id,
+                pod: name.clone(),
+                name: "main".into(),
+            });
         }
         if query.uids.contains(&uid) || (is_newest && query.names.contains(&name)) {
             let created = SystemTime::UNIX_EPOCH + Duration::from_secs(pod.id.into());
@@ -175,7 +206,11 @@ pub fn names(world: &World, query: &NameQuery) -> Names {
 pub fn host_names(query: &HostQuery) -> HostNames {
     HostNames {
         asked: query.asked,
-        users: query.users.iter().map(|it| (*it, payer_name(it.0).into())).collect(),
+        users: query
+            .users
+            .iter()
+            .map(|it| (*it, payer_name(it.0).into()))
+            .collect(),
         containers: Vec::new(),
     }
 }
@@ -195,6 +230,10 @@ pub fn slurm(world: &World) -> SlurmReport {
     };
     SlurmReport {
         is_up: Some(true),
-        jobs: world.living().filter(|it| it.kind == Kind::Job).map(running).collect(),
+        jobs: world
+            .living()
+            .filter(|it| it.kind == Kind::Job)
+            .map(running)
+            .collect(),
     }
 }

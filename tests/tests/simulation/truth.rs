@@ -88,10 +88,19 @@ impl Truth {
     /// `span` lies within one hour.
     pub fn pass(&mut self, world: &mut World, span: &Range<u64>, agent_runs: bool) {
         let hour = span.start / HOUR;
-        self.unsaved.extend(agent_runs.then(|| (hour, overlap(span, span))));
-        for tenant in world.tenants.iter_mut().filter(|it| it.life.end >= span.start) {
+        self.unsaved
+            .extend(agent_runs.then(|| (hour, overlap(span, span))));
+        for tenant in world
+            .tenants
+            .iter_mut()
+            .filter(|it| it.life.end >= span.start)
+        {
             let seconds = overlap(&tenant.life, span);
-            let late = if tenant.life.end == span.start { POLL } else { 0.0 };
+            let late = if tenant.life.end == span.start {
+                POLL
+            } else {
+                0.0
+            };
             self.of(tenant, hour).most += Amounts {
                 held: (seconds + late) * tenant.share(),
                 measured: late * tenant.share(),
@@ -105,15 +114,29 @@ impl Truth {
             };
             let tab = &mut tenant.tab;
             tab.is_seen &= agent_runs;
-            if tab.is_seen { &mut tab.unsaved } else { &mut tab.unseen }.push((hour, held));
+            if tab.is_seen {
+                &mut tab.unsaved
+            } else {
+                &mut tab.unseen
+            }
+            .push((hour, held));
         }
     }
 
     /// The driver has given the agent a window of each GPU. `is_regular` says that it follows the previous one.
     pub fn measure(&mut self, world: &mut World, span: &Range<u64>, is_regular: bool) {
         let hour = span.end / HOUR;
-        for tenant in world.tenants.iter_mut().filter(|it| it.life.end > span.start) {
-            let processes = || tenant.processes.iter().map(|it| (it.load, overlap(&it.life, span)));
+        for tenant in world
+            .tenants
+            .iter_mut()
+            .filter(|it| it.life.end > span.start)
+        {
+            let processes = || {
+                tenant
+                    .processes
+                    .iter()
+                    .map(|it| (it.load, overlap(&it.life, span)))
+            };
             let mut amounts = Amounts {
                 busy: processes().map(|(load, seconds)| load * seconds).sum(),
                 measured: tenant.share() * overlap(&tenant.life, span),
@@ -132,7 +155,11 @@ impl Truth {
 
     /// The agent has been told who of this kind holds what.
     pub fn show(&mut self, world: &mut World, kind: Kind) {
-        for tenant in world.tenants.iter_mut().filter(|it| it.lives() && it.kind == kind) {
+        for tenant in world
+            .tenants
+            .iter_mut()
+            .filter(|it| it.lives() && it.kind == kind)
+        {
             let (tab, unseen) = (&mut tenant.tab, &mut Vec::new());
             std::mem::swap(&mut tab.unseen, unseen);
             if tab.is_marked {
@@ -160,7 +187,14 @@ impl Truth {
         self.unsaved.clear();
         for Tenant { tab, .. } in &mut world.tenants {
             tab.unseen.extend(tab.unsaved.drain(..).map(|(hour, it)| {
-                (hour, Amounts { held: it.held, span: it.span, ..Amounts::default() })
+                (
+                    hour,
+                    Amounts {
+                        held: it.held,
+                        span: it.span,
+                        ..Amounts::default()
+                    },
+                )
             }));
             tab.is_seen = false;
         }
@@ -172,12 +206,16 @@ impl Truth {
         for (&(gpu, hour), sheet) in &self.sheets {
             assert!(gpu < GPUS);
             let watched = self.watched.get(&hour).copied().unwrap_or(0.0);
-            let least_time = sheet.values().map(|it| it.least.span).fold(watched, f64::max);
+            let least_time = sheet
+                .values()
+                .map(|it| it.least.span)
+                .fold(watched, f64::max);
             let all_least: f64 = sheet.values().map(|it| it.least.claim()).sum();
             let all_most: f64 = sheet.values().map(|it| it.most.claim()).sum();
             for bounds in sheet.values() {
                 let (least, most) = (bounds.least.claim(), bounds.most.claim());
-                let sold = |claim: f64, others: f64, time: f64| claim * (time / (claim + others)).min(1.0);
+                let sold =
+                    |claim: f64, others: f64, time: f64| claim * (time / (claim + others)).min(1.0);
                 let due = dues.entry(bounds.payer).or_default();
                 due.least += bounds.least;
                 due.most += bounds.most;

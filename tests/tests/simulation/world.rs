@@ -104,7 +104,9 @@ impl World {
     }
 
     pub fn moment(&self, at: u64) -> Moment {
-        Moment(Duration::from_millis((at + BOOT_TIME).saturating_sub(self.booted)))
+        Moment(Duration::from_millis(
+            (at + BOOT_TIME).saturating_sub(self.booted),
+        ))
     }
 
     /// The wall clock, in milliseconds since 1970.
@@ -177,8 +179,15 @@ impl World {
 
     fn arrive(&mut self) {
         let gpu = self.random.usize(..GPUS);
-        let kind = self.random.choice([Kind::Pod, Kind::Pod, Kind::Job, Kind::Login]).unwrap();
-        let is_free = |replica: &u32| !self.living().any(|it| it.gpu == gpu && it.replicas.contains(replica));
+        let kind = self
+            .random
+            .choice([Kind::Pod, Kind::Pod, Kind::Job, Kind::Login])
+            .unwrap();
+        let is_free = |replica: &u32| {
+            !self
+                .living()
+                .any(|it| it.gpu == gpu && it.replicas.contains(replica))
+        };
         let mut replicas = Vec::from_iter((0..REPLICAS).filter(is_free));
         let wanted = self.random.choice([0, 1, 1, 2, 4, 4]).unwrap();
         replicas.truncate(if kind == Kind::Login { 0 } else { wanted });
@@ -197,8 +206,14 @@ impl World {
 
     fn start_work(&mut self, tenant: usize) {
         let (gpu, share) = (self.tenants[tenant].gpu, self.tenants[tenant].share());
-        let others = self.living().filter(|it| it.gpu == gpu).flat_map(|it| &it.processes);
-        let taken: f64 = others.filter(|it| it.life.end == u64::MAX).map(|it| it.load).sum();
+        let others = self
+            .living()
+            .filter(|it| it.gpu == gpu)
+            .flat_map(|it| &it.processes);
+        let taken: f64 = others
+            .filter(|it| it.life.end == u64::MAX)
+            .map(|it| it.load)
+            .sum();
         // Once the clock has been set, the long windows no longer end with the records, so no work may fall in them.
         let (room, until) = match self.is_orderly {
             true => (share, self.now + 5 * SECOND),

@@ -187,7 +187,11 @@ struct Forbidden(String);
 
 async fn list(client: &Client, scope: &str) -> Result<Vec<Pod>> {
     let request = Request::get(format!("/api/v1{scope}/pods?labelSelector={SELECTOR}"));
-    let reply = timeout(SILENCE_TIMEOUT, client.request::<Pods>(request.body(Vec::new())?)).await;
+    let reply = timeout(
+        SILENCE_TIMEOUT,
+        client.request::<Pods>(request.body(Vec::new())?),
+    )
+    .await;
     match reply.ok().context("the API server doesn't answer")? {
         Ok(pods) => Ok(pods.items),
         Err(kube::Error::Api(status)) if status.code == 403 => {

@@ -11,13 +11,13 @@ use super::claims::{Claim, Claims};
 use super::entry::{Entry, Id};
 use super::keys::Key;
 use super::numbers::find_gaps;
-use crate::model::HOUR_MS;
 use super::overlaps::{Watch, find_overlaps};
 use super::query::{Place, Query};
 use super::sale::sell;
 use super::spans::{Span, Spans};
 use super::sums::Sums;
 use super::warnings::{Kind, Warnings};
+use crate::model::HOUR_MS;
 use crate::model::{Date, Run, Text};
 
 const MAX_CELLS: usize = 1_000_000;

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::modes::warn_of_tracepoint;
 use super::pause::check_pause;
-use super::verdicts::{Check, CHECK_TIMEOUT, Report, line, patiently};
+use super::verdicts::{CHECK_TIMEOUT, Check, Report, line, patiently};
 use crate::commands::{asking, glance};
 use crate::model::TrackerMode;
 use crate::sinks::scrape::{Listen, SERVER_NAME};
@@ -48,7 +48,10 @@ async fn probe(address: Listen) -> Result<String> {
     let reply = patiently(asking::send(address, "/healthz")).await;
     let reply = reply.with_context(|| format!("nothing answers at {address}"))?;
     ensure!(
-        reply.headers().get(SERVER).is_some_and(|it| it == SERVER_NAME),
+        reply
+            .headers()
+            .get(SERVER)
+            .is_some_and(|it| it == SERVER_NAME),
         "another program than this version of gpuledger answers at {address}"
     );
     for path in ["/healthz", "/readyz"] {

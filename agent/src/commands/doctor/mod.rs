@@ -19,7 +19,7 @@ use tokio::time::timeout;
 use self::agent::check_agent;
 use self::kubernetes::check_kubernetes;
 use self::modes::check_tracker;
-use self::verdicts::{Check, CHECK_TIMEOUT, Report, line, patiently};
+use self::verdicts::{CHECK_TIMEOUT, Check, Report, line, patiently};
 use super::usage::check_run;
 use crate::commands::cli::{DoctorArgs, SourceArgs};
 use crate::sinks::otlp::{self, Settings};

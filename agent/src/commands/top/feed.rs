@@ -23,14 +23,17 @@ pub enum Feed {
 
 impl Feed {
     pub async fn open(args: &mut TopArgs) -> Result<Feed> {
-        Ok(match glance::find_agent(&args.agent, REFRESH_TIMEOUT).await {
-            Found::Agent(address, _) => Feed::Agent(address),
-            Found::Nobody(sentence) => {
-                // Each picture needs a sample of its own.
-                args.sources.sample_interval = args.sources.sample_interval.min(args.refresh / 2);
-                Feed::Own(glance::start(&args.sources, args.refresh)?.into(), sentence)
-            }
-        })
+        Ok(
+            match glance::find_agent(&args.agent, REFRESH_TIMEOUT).await {
+                Found::Agent(address, _) => Feed::Agent(address),
+                Found::Nobody(sentence) => {
+                    // Each picture needs a sample of its own.
+                    args.sources.sample_interval =
+                        args.sources.sample_interval.min(args.refresh / 2);
+                    Feed::Own(glance::start(&args.sources, args.refresh)?.into(), sentence)
+                }
+            },
+        )
     }
 
     /// Ends when nobody takes the listings.

@@ -78,7 +78,11 @@ impl Downtime {
             // Where this run has records, those that a later one makes start after them, unless that would move time to another hour.
             let has_records = opened.is_some() || matches!(mark.state, Marked::Counter(_));
             let is_same_hour = Date::from(mark.time.wall).hour() == Date::from(time.wall).hour();
-            let wall = if has_records && is_same_hour { time.wall } else { mark.time.wall };
+            let wall = if has_records && is_same_hour {
+                time.wall
+            } else {
+                mark.time.wall
+            };
             Mark {
                 time: Time { wall, ..mark.time },
                 ..mark.clone()
@@ -158,10 +162,14 @@ impl Downtime {
                 let now = calendar.time();
                 let hour = SystemTime::from(Date::from(now.wall).hour());
                 let until = match now.wall.duration_since(hour) {
-                    Ok(ago) if opened.wall < hour => Time { now: now.now.back(ago), wall: hour },
+                    Ok(ago) if opened.wall < hour => Time {
+                        now: now.now.back(ago),
+                        wall: hour,
+                    },
                     _ => opened,
                 };
-                let held = attribute::share_of(until.now.min(held_since).since(mark.time.now), share);
+                let held =
+                    attribute::share_of(until.now.min(held_since).since(mark.time.now), share);
                 for (mut record, held) in self.spread(held, &mark, until, calendar) {
                     for posting in attribute::bridge(key, held) {
                         record.gained.add(posting.figure, posting.amount);
@@ -217,7 +225,8 @@ impl Downtime {
             end.wall.into(),
             self.marks,
         );
-        let mut lengths = Vec::from_iter(pieces.iter().map(|(start, end)| (end.0 - start.0).max(1)));
+        let mut lengths =
+            Vec::from_iter(pieces.iter().map(|(start, end)| (end.0 - start.0).max(1)));
         // Time that the dates lack came before them.
         let passed = end.now.since(mark.time.now).as_millis() as u64;
         lengths[0] += passed.saturating_sub(lengths.iter().sum());

@@ -271,7 +271,10 @@ impl State {
             "/healthz" if self.is_stuck() => unavailable("snapshots have stopped\n"),
             "/readyz" if !pages.has_snapshot() => unavailable("no snapshot yet\n"),
             "/healthz" | "/readyz" => plain(StatusCode::OK, "ok\n"),
-            _ => plain(StatusCode::NOT_FOUND, "gpuledger serves /metrics, /records, /processes, /healthz and /readyz\n"),
+            _ => plain(
+                StatusCode::NOT_FOUND,
+                "gpuledger serves /metrics, /records, /processes, /healthz and /readyz\n",
+            ),
         }
     }
 }
@@ -304,7 +307,9 @@ fn response(status: StatusCode, content_type: &'static str, body: Bytes) -> Resp
             .boxed_unsync(),
     );
     *response.status_mut() = status;
-    response.headers_mut().insert(header::SERVER, HeaderValue::from_static(SERVER_NAME));
+    response
+        .headers_mut()
+        .insert(header::SERVER, HeaderValue::from_static(SERVER_NAME));
     response
         .headers_mut()
         .insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));

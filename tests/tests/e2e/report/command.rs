@@ -71,8 +71,10 @@ impl Desk {
 
     /// Spaces part the arguments, and `~` is a space within one.
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(binaries::agent());
+        let plugin = std::env::var_os("GPULEDGER_TEST_PLUGIN");
+        let mut command = Command::new(plugin.clone().map_or_else(binaries::agent, PathBuf::from));
         command.current_dir(self.0.path()).env_clear().arg("report");
+        command.args(plugin.map(|_| "--cluster=false"));
         command.args(line.split_whitespace().map(|word| word.replace('~', " ")));
         command
     }

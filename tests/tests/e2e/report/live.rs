@@ -122,12 +122,14 @@ fn without_root_a_copy_can_be_read_and_the_agents_folder_cant() {
 fn as_a_plugin_of_kubectl_it_reads_the_cluster() {
     let desk = Desk::new();
     link(binaries::agent(), &desk.path("kubectl-gpuledger"));
-    let mut command = Command::new(desk.path("kubectl-gpuledger"));
-    command
-        .arg("report")
-        .env_clear()
-        .env("KUBECONFIG", desk.path("absent"));
-    Outcome::of(command).assert_refused(1, "--cluster needs a kubeconfig");
+    for program in [desk.path("kubectl-gpuledger"), binaries::plugin()] {
+        let mut command = Command::new(program);
+        command
+            .arg("report")
+            .env_clear()
+            .env("KUBECONFIG", desk.path("absent"));
+        Outcome::of(command).assert_refused(1, "--cluster needs a kubeconfig");
+    }
 }
 
 #[test]

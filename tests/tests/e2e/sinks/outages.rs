@@ -218,8 +218,14 @@ fn answer_partly(silent: &str, args: &[&str], requests: usize, body: &str) -> (A
     for _ in 0..requests {
         let (stream, _) = wait_for("a push comes", || listener.accept().ok());
         let mut request = BufReader::new(&stream);
-        let head = request.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty());
-        let length = head.filter_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).last();
+        let head = request
+            .by_ref()
+            .lines()
+            .map(Result::unwrap)
+            .take_while(|line| !line.is_empty());
+        let length = head
+            .filter_map(|line| line.strip_prefix("content-length: ")?.parse().ok())
+            .last();
         request.read_exact(&mut vec![0; length.unwrap()]).unwrap();
         let head = "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length";
         write!(&stream, "{head}: {}\r\n\r\n{body}", body.len()).unwrap();
@@ -239,6 +245,13 @@ fn a_partial_rejection_is_logged_once() {
 
 #[test]
 fn records_in_a_partial_rejection_are_counted_as_refused() {
-    let (agent, _node) = answer_partly("OTEL_METRICS_EXPORTER", &["--record-interval=1s"], 3, ONE_REJECTED);
-    agent.until("three are refused", |books| books.agent.number("gpuledger.records.refused") == 3.0);
+    let (agent, _node) = answer_partly(
+        "OTEL_METRICS_EXPORTER",
+        &["--record-interval=1s"],
+        3,
+        ONE_REJECTED,
+    );
+    agent.until("three are refused", |books| {
+        books.agent.number("gpuledger.records.refused") == 3.0
+    });
 }

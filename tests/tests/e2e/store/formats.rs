@@ -63,10 +63,21 @@ fn a_ledger_of_the_first_format_is_delivered_whole() {
     let delivered = receiver.records();
     for line in PRINTED_1.lines() {
         let old: Value = serde_json::from_str(line).unwrap();
-        let copy = delivered.iter().find(|it| it["log.record.uid"] == old["log.record.uid"]);
+        let copy = delivered
+            .iter()
+            .find(|it| it["log.record.uid"] == old["log.record.uid"]);
         let copy = copy.expect(line);
-        for (key, value) in old.as_object().unwrap().iter().filter(|it| it.0.contains('.')) {
-            assert!(copy[key.as_str()] == *value || value.is_number() && copy.get(key) == value.as_f64(), "{key} in {old}");
+        for (key, value) in old
+            .as_object()
+            .unwrap()
+            .iter()
+            .filter(|it| it.0.contains('.'))
+        {
+            assert!(
+                copy[key.as_str()] == *value
+                    || value.is_number() && copy.get(key) == value.as_f64(),
+                "{key} in {old}"
+            );
         }
     }
 }
