@@ -154,6 +154,8 @@ impl Downtime {
             // Without a UID it may be another pod of the same name.
             if let (Some(_), Some(opened), Some(held_since)) =
                 (uid, waiting.opened, waiting.held_since)
+                // The kubelet may still list a pod that has finished, which shows only with its UID.
+                && occupancy.share() > 0.0
                 && let Some(Waiting { mark, .. }) = self.waiting.remove(&subject)
                 && let Marked::Share(share) = mark.state
             {
