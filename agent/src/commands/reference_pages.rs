@@ -98,12 +98,6 @@ fn the_metrics_page_agrees_with_the_table() {
 
 fn flag_line(arg: &Arg) -> String {
     let long = arg.get_long().unwrap();
-    let variable = format!("GPULEDGER_{}", long.to_uppercase().replace('-', "_"));
-    assert_eq!(
-        arg.get_env(),
-        Some(variable.as_ref()),
-        "each flag has a variable of its name"
-    );
     let choices: Vec<_> = arg
         .get_possible_values()
         .iter()

@@ -168,12 +168,10 @@ impl Outbox {
             .stop
             .as_ref()
             .map_or(0, |it| self.sending.refused - it.refused);
-        unstored
-            + if self.is_durable() {
-                0
-            } else {
-                self.undelivered() + refused
-            }
+        match self.is_durable() {
+            true => unstored,
+            false => unstored + self.undelivered() + refused,
+        }
     }
 
     pub fn undelivered(&self) -> u64 {

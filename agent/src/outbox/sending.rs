@@ -217,12 +217,10 @@ impl Sending {
         if !failure.kind.concerns_the_request() {
             self.link = Link::Down;
             let is_suspect = parcels[0].1.strikes > 0;
-            if is_suspect {
-                &mut self.suspects
-            } else {
-                &mut self.waiting
+            match is_suspect {
+                true => self.suspects.extend(parcels),
+                false => self.waiting.extend(parcels),
             }
-            .extend(parcels);
             return Vec::new();
         }
         self.refusals_in_a_row += 1;
@@ -257,10 +255,9 @@ impl Sending {
 
     /// A batch without `numbers` had events of other kinds.
     fn count_refused(&mut self, count: u64, numbers: &[Number]) {
-        *if numbers.is_empty() {
-            &mut self.dropped
-        } else {
-            &mut self.refused
-        } += count;
+        match numbers.is_empty() {
+            true => self.dropped += count,
+            false => self.refused += count,
+        }
     }
 }

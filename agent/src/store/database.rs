@@ -46,7 +46,7 @@ impl Database {
         ) = transaction.query_one(query, params![run.to_string(), boot], |row| row.try_into())?;
         let (mut checkpoint, mut label_ids) = (None, LabelIds::default());
         if !is_this_run {
-            let mut open = rows::open_records(&transaction, "", [])?;
+            let mut open = rows::select(&transaction, None, "", [])?;
             for record in &mut open {
                 record.number = Some(Number { ledger, sequence });
                 sequence += 1;
@@ -121,9 +121,9 @@ impl Database {
     /// The first `most` undelivered records past a number.
     pub fn undelivered(&self, after: u64, most: usize) -> Result<Vec<Record>, Error> {
         let rest = "WHERE sequence IN (SELECT sequence FROM undelivered WHERE sequence > ? ORDER BY sequence LIMIT ?) ORDER BY sequence";
-        Ok(rows::closed_records(
+        Ok(rows::select(
             &self.connection,
-            self.ledger,
+            Some(self.ledger),
             rest,
             [after, most as u64].map(signed),
         )?)

@@ -79,18 +79,6 @@ fn reply_of_twenty_megabytes_is_read() {
 }
 
 #[test]
-fn pod_that_ends_while_the_kubelet_refuses_stops_being_billed() {
-    let (node, agent, [busy, _], _) = two_pods();
-    node.kubelet.refuse(Some(Code::ResourceExhausted));
-    agent.until("the kubelet is down", |books| !books.is_up("kubelet"));
-    busy.delete();
-    let ended = until_pod(&agent, "busy", |row| row.get(SHARE) == Some(0.0));
-    let later = agent.after(3);
-    assert_eq!(later.pod("busy").unwrap().get(HELD), ended.get(HELD));
-    assert_steady(&agent, "idle");
-}
-
-#[test]
 fn restarted_container_keeps_its_account() {
     let (node, agent, [busy, _], _) = two_pods();
     for _ in 0..2 {

@@ -6,4 +6,4 @@ mod variables;
 
 pub use output::{WrongUsage, block_on, failure, print, say};
 pub use parsing::{Entry, as_plugin, duration_between, parse, try_parse};
-pub use variables::Variables;
+pub use variables::{Variables, variable};

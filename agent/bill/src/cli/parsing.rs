@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::builder::{BoolishValueParser, PossibleValue, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
-use super::variables::Variables;
+use super::variables::{Variables, variable};
 use crate::text::typed::{bare, entry};
 
 /// Parses the process's arguments. It exits on wrong ones, and after `--help`.
@@ -54,15 +54,11 @@ fn lenient(command: Command, variables: &Variables) -> Command {
             .hide_possible_values(true);
         }
         // clap would take a variable with its quotes, and an empty one as a value.
-        match arg.get_env().and_then(|name| variables.get(name.to_str()?)) {
-            Some("") => arg = arg.env(None),
-            Some(value) => {
-                arg = arg
-                    .env(None)
-                    .default_value(value.to_owned())
-                    .hide_default_value(true)
-            }
-            None => {}
+        let name = arg.get_long().map(variable);
+        match name.as_ref().and_then(|name| variables.get(name)) {
+            Some("") => {}
+            Some(value) => arg = arg.default_value(value.to_owned()).hide_default_value(true),
+            None => arg = name.into_iter().fold(arg, Arg::env),
         }
         arg.ignore_case(true)
     };

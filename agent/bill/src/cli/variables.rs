@@ -9,6 +9,11 @@ use crate::text::typed::bare;
 
 const PREFIX: &str = "GPULEDGER_";
 
+/// Every flag is also a variable: `--node-name` is `GPULEDGER_NODE_NAME`.
+pub fn variable(long: &str) -> String {
+    format!("{PREFIX}{}", long.replace('-', "_").to_uppercase())
+}
+
 #[derive(Debug, Default)]
 pub struct Variables {
     /// The values are without their quotes. An empty one counts as unset.
@@ -43,11 +48,7 @@ impl Variables {
 
     /// The variable that has set a flag such as `--interval`.
     pub fn behind(&self, flag: &str) -> Option<String> {
-        let name = [
-            PREFIX,
-            &flag.strip_prefix("--")?.replace('-', "_").to_uppercase(),
-        ]
-        .concat();
+        let name = variable(flag.strip_prefix("--")?);
         let is_set = self.get(&name).is_some_and(|value| !value.is_empty());
         (is_set && self.typed.iter().all(|it| it != flag)).then_some(name)
     }
@@ -83,8 +84,8 @@ impl Variables {
 }
 
 fn list_names(command: &Command, names: &mut Vec<String>) {
-    let own = command.get_arguments().filter_map(Arg::get_env);
-    names.extend(own.map(|name| name.to_string_lossy().into_owned()));
+    let own = command.get_arguments().filter_map(Arg::get_long);
+    names.extend(own.map(variable));
     (command.get_subcommands()).for_each(|command| list_names(command, names));
 }
 

@@ -14,6 +14,7 @@ use kube::api::Api;
 use kube::config::KubeConfigOptions;
 use kube::{Client, Config};
 use serde::Deserialize;
+use serde_json::Value;
 use tokio::time::timeout;
 
 use super::http::SILENCE_TIMEOUT;
@@ -21,21 +22,23 @@ use super::http::SILENCE_TIMEOUT;
 const SELECTOR: &str = "app.kubernetes.io/name=gpuledger";
 const USUAL_NAMESPACE: &str = "gpuledger";
 const USUAL_PORT: u16 = 9400;
+const NAME: &str = "/metadata/name";
+const NAMESPACE: &str = "/metadata/namespace";
 const AT_ONCE: usize = 8;
 
 #[derive(clap::Args, Debug)]
 #[group(id = "cluster flags")]
 pub struct Flags {
     /// Ask every agent of the kubeconfig's cluster, as `kubectl gpuledger` does
-    #[arg(long, env = "GPULEDGER_CLUSTER")]
+    #[arg(long)]
     pub cluster: bool,
 
     /// The kubeconfig's context [default: the current one]
-    #[arg(long, env = "GPULEDGER_CONTEXT", value_name = "NAME")]
+    #[arg(long, value_name = "NAME")]
     pub context: Option<String>,
 
     /// Where the chart is installed [default: gpuledger, or else the one namespace with agents]
-    #[arg(long, env = "GPULEDGER_AGENT_NAMESPACE", value_name = "NAME")]
+    #[arg(long, value_name = "NAME")]
     pub agent_namespace: Option<String>,
 }
 
@@ -55,48 +58,29 @@ struct Pods {
     items: Vec<Pod>,
 }
 
-/// Only what is needed of it: the full type is a megabyte of code.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Pod {
-    metadata: Metadata,
-    spec: Spec,
-    status: Status,
-}
+/// A pod as plain JSON, because its full type is a megabyte of code.
+#[derive(Deserialize)]
+struct Pod(Value);
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Metadata {
-    name: String,
-    namespace: String,
-}
+impl Pod {
+    /// The text at a JSON pointer. It is empty if there is none.
+    fn text(&self, pointer: &str) -> &str {
+        self.0
+            .pointer(pointer)
+            .and_then(Value::as_str)
+            .unwrap_or_default()
+    }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Spec {
-    node_name: Option<String>,
-    #[serde(rename = "hostPID")]
-    host_pid: bool,
-    containers: Vec<Container>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Container {
-    ports: Vec<Port>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Port {
-    name: String,
-    container_port: u16,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Status {
-    phase: String,
+    fn port(&self) -> u16 {
+        let containers = self.0["spec"]["containers"]
+            .as_array()
+            .into_iter()
+            .flatten();
+        let mut ports = containers.filter_map(|it| it["ports"].as_array()).flatten();
+        let port = ports.find(|it| it["name"] == "metrics");
+        port.and_then(|it| it["containerPort"].as_u64()?.try_into().ok())
+            .unwrap_or(USUAL_PORT)
+    }
 }
 
 /// An agent's pod, and the way to it.
@@ -107,21 +91,18 @@ pub struct Agent<'a> {
 
 impl Agent<'_> {
     pub fn node(&self) -> &str {
-        self.pod
-            .spec
-            .node_name
-            .as_ref()
-            .unwrap_or(&self.pod.metadata.name)
+        let node = Some(self.pod.text("/spec/nodeName")).filter(|it| !it.is_empty());
+        node.unwrap_or(self.pod.text(NAME))
     }
 
     /// The node and the pod, for messages.
     pub fn name(&self) -> String {
-        let Metadata { name, namespace } = &self.pod.metadata;
+        let (name, namespace) = (self.pod.text(NAME), self.pod.text(NAMESPACE));
         format!("{} ({namespace}/{name})", self.node())
     }
 
     pub async fn get(&self, path: &str) -> Result<Response<Incoming>> {
-        let phase = &self.pod.status.phase;
+        let phase = self.pod.text("/status/phase");
         ensure!(phase == "Running", "its agent is {phase}");
         get(self.client, self.pod, path).await
     }
@@ -162,8 +143,8 @@ async fn find_agents(client: &Client, namespace: Option<&str>) -> Result<Vec<Pod
         && let Ok(mut pods) = list(client, "").await
     {
         // Any tenant can give a pod the label, and serve records of its own. Few may have hostPID.
-        pods.retain(|pod| pod.spec.host_pid);
-        let namespaces: BTreeSet<_> = pods.iter().map(|pod| &*pod.metadata.namespace).collect();
+        pods.retain(|pod| pod.0["spec"]["hostPID"] == true);
+        let namespaces: BTreeSet<_> = pods.iter().map(|pod| pod.text(NAMESPACE)).collect();
         ensure!(
             namespaces.len() < 2,
             "there are agents in {namespaces:?}: choose with --agent-namespace"
@@ -203,12 +184,10 @@ async fn list(client: &Client, scope: &str) -> Result<Vec<Pod>> {
 }
 
 async fn get(client: &Client, pod: &Pod, path: &str) -> Result<Response<Incoming>> {
-    let mut ports = pod.spec.containers.iter().flat_map(|it| &it.ports);
-    let port = ports.find(|it| it.name == "metrics");
-    let port = port.map_or(USUAL_PORT, |it| it.container_port);
+    let port = pod.port();
     let api =
-        Api::<k8s_openapi::api::core::v1::Pod>::namespaced(client.clone(), &pod.metadata.namespace);
-    let forward = api.portforward(&pod.metadata.name, &[port]).await;
+        Api::<k8s_openapi::api::core::v1::Pod>::namespaced(client.clone(), pod.text(NAMESPACE));
+    let forward = api.portforward(pod.text(NAME), &[port]).await;
     let mut forward = forward.map_err(|error| anyhow!("no port-forward: {error}"))?;
     let stream = forward.take_stream(port).context("no port-forward")?;
     let (mut sender, connection) =

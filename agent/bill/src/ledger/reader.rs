@@ -92,9 +92,9 @@ impl Reader {
         let within = "WHERE start_time >= ? AND start_time < ?";
         let next = format!("{within} AND sequence > ? ORDER BY sequence LIMIT ?");
         let transaction = self.connection.transaction()?;
-        let mut records = rows::closed_records(
+        let mut records = rows::select(
             &transaction,
-            self.ledger,
+            Some(self.ledger),
             &next,
             [from, to, after, PAGE].map(signed),
         )?;
@@ -103,8 +103,9 @@ impl Reader {
             .and_then(|record| record.number);
         self.after = last.map(|number| number.sequence);
         if self.after.is_none() {
-            records.extend(rows::open_records(
+            records.extend(rows::select(
                 &transaction,
+                None,
                 within,
                 [from, to].map(signed),
             )?);

@@ -146,39 +146,14 @@ pub fn insert_records(
     Ok(())
 }
 
-/// The closed records that `rest`, the statement from `WHERE` on, picks.
-pub fn closed_records(
+/// The closed records of a `ledger`, or else the open ones. `rest` is the statement from `WHERE` on.
+pub fn select(
     connection: &Connection,
-    ledger: Uuid,
+    ledger: Option<Uuid>,
     rest: &str,
     values: impl Params,
 ) -> Result<Vec<Record>> {
-    select(connection, ledger, "sequence", "records", rest, values)
-}
-
-pub fn open_records(
-    connection: &Connection,
-    rest: &str,
-    values: impl Params,
-) -> Result<Vec<Record>> {
-    select(
-        connection,
-        Uuid::nil(),
-        "NULL",
-        "open_records",
-        rest,
-        values,
-    )
-}
-
-fn select(
-    connection: &Connection,
-    ledger: Uuid,
-    sequence: &str,
-    table: &str,
-    rest: &str,
-    values: impl Params,
-) -> Result<Vec<Record>> {
+    let (sequence, table) = ledger.map_or(("NULL", "open_records"), |_| ("sequence", "records"));
     let columns = columns(connection)?;
     let query = format!(
         "SELECT {sequence}, json, {columns} FROM {table} LEFT JOIN labels ON labels.id = labels {rest}"
@@ -190,7 +165,7 @@ fn select(
             None => row.get::<_, Labels>(1)?.0,
         };
         known.insert(row.get(2)?, labels.clone());
-        record_in(row, ledger, labels)
+        record_in(row, ledger.unwrap_or_default(), labels)
     };
     connection
         .prepare_cached(&query)?

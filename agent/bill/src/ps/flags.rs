@@ -20,55 +20,26 @@ It exits with 1 if a GPU or an agent that it was asked about doesn't answer.";
 #[derive(Args, Debug)]
 pub struct Flags {
     /// How to print
-    #[arg(
-        short,
-        long,
-        env = "GPULEDGER_OUTPUT",
-        value_name = "FORMAT",
-        default_value = "table"
-    )]
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     pub output: Output,
 
     /// Only these GPUs with their parts, by index or the start of an ID
-    #[arg(
-        short,
-        long,
-        env = "GPULEDGER_GPU",
-        value_name = "A,B",
-        value_delimiter = ','
-    )]
+    #[arg(short, long, value_name = "A,B", value_delimiter = ',')]
     #[arg(value_parser = Entry(NonEmptyStringValueParser::new()))]
     pub gpu: Vec<String>,
 
     /// Only pods in these namespaces
-    #[arg(
-        short,
-        long,
-        env = "GPULEDGER_NAMESPACE",
-        value_name = "A,B",
-        value_delimiter = ','
-    )]
+    #[arg(short, long, value_name = "A,B", value_delimiter = ',')]
     #[arg(value_parser = Entry(namespace))]
     pub namespace: Vec<String>,
 
     /// Only these states
-    #[arg(
-        short,
-        long,
-        env = "GPULEDGER_STATE",
-        value_name = "A,B",
-        value_delimiter = ','
-    )]
+    #[arg(short, long, value_name = "A,B", value_delimiter = ',')]
     #[arg(value_parser = Entry(EnumValueParser::<StateFilter>::new()))]
     pub state: Vec<StateFilter>,
 
     /// How long to wait for a slow source before answering without it
-    #[arg(
-        long,
-        env = "GPULEDGER_WAIT",
-        value_name = "DURATION",
-        default_value = "1500ms"
-    )]
+    #[arg(long, value_name = "DURATION", default_value = "1500ms")]
     #[arg(value_parser = duration_between(Duration::ZERO, Duration::from_secs(600)))]
     pub wait: Duration,
 

@@ -31,50 +31,33 @@ pub struct Flags {
     pub sources: Vec<PathBuf>,
 
     /// One month, such as 2026-11, last or this [default: all records]
-    #[arg(long, env = "GPULEDGER_MONTH", value_name = "MONTH")]
+    #[arg(long, value_name = "MONTH")]
     pub month: Option<String>,
 
     /// Records that start at or after this date, time, or age such as 7d
-    #[arg(
-        long,
-        env = "GPULEDGER_FROM",
-        value_name = "TIME",
-        allow_hyphen_values = true
-    )]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     pub from: Option<String>,
 
     /// Records that start before this
-    #[arg(
-        long,
-        env = "GPULEDGER_TO",
-        value_name = "TIME",
-        allow_hyphen_values = true
-    )]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     pub to: Option<String>,
 
     /// For months, days, and times without an offset
-    #[arg(long, env = "GPULEDGER_TIMEZONE", value_name = "ZONE", default_value = "UTC", value_parser = dates::zone)]
+    #[arg(long, value_name = "ZONE", default_value = "UTC", value_parser = dates::zone)]
     pub timezone: TimeZone,
 
     /// A row for each value of these keys: group, namespace, workload, kind, pod, container, image, project, unit, user, job, account, partition, node, model, day, month, label:KEY, pod-label:KEY or namespace-label:KEY [default: group; with --waste, namespace,workload]
-    #[arg(long, env = "GPULEDGER_BY", value_name = "A,B", value_delimiter = ',')]
-    #[arg(value_parser = Entry(Key::from_str))]
+    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = Entry(Key::from_str))]
     pub by: Vec<Key>,
 
     /// Only records with this value; repeat it for more values or keys
-    #[arg(
-        long = "where",
-        env = "GPULEDGER_WHERE",
-        value_name = "KEY=VALUE",
-        value_delimiter = ';'
-    )]
+    #[arg(long = "where", value_name = "KEY=VALUE", value_delimiter = ';')]
     #[arg(value_parser = Entry(Filter::from_str))]
     pub filters: Vec<Filter>,
 
     /// The price of a GPU-hour; repeat it for each model
     #[arg(
         long,
-        env = "GPULEDGER_PRICE",
         value_name = "[MODEL=]AMOUNT",
         value_delimiter = ';',
         allow_negative_numbers = true
@@ -83,52 +66,31 @@ pub struct Flags {
     pub price: Vec<ModelPrice>,
 
     /// The price of a kWh
-    #[arg(
-        long,
-        env = "GPULEDGER_PRICE_KWH",
-        value_name = "AMOUNT",
-        allow_negative_numbers = true
-    )]
+    #[arg(long, value_name = "AMOUNT", allow_negative_numbers = true)]
     pub price_kwh: Option<Amount>,
 
     /// That of the prices
-    #[arg(long, env = "GPULEDGER_CURRENCY", value_name = "CODE", default_value = "USD", value_parser = currency)]
+    #[arg(long, value_name = "CODE", default_value = "USD", value_parser = currency)]
     pub currency: Currency,
 
     /// What --price applies to
-    #[arg(
-        long,
-        env = "GPULEDGER_BILL",
-        value_name = "TIME",
-        default_value = "max"
-    )]
+    #[arg(long, value_name = "TIME", default_value = "max")]
     pub bill: Basis,
 
     /// Rank by idle time, with its cost, the peak memory and what would have fitted
-    #[arg(long, env = "GPULEDGER_WASTE")]
+    #[arg(long)]
     pub waste: bool,
 
     /// How to print
-    #[arg(
-        short,
-        long,
-        env = "GPULEDGER_OUTPUT",
-        value_name = "FORMAT",
-        default_value = "table"
-    )]
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     pub output: Format,
 
     /// Who sends the bill, for -o focus
-    #[arg(
-        long,
-        env = "GPULEDGER_ISSUER",
-        value_name = "NAME",
-        default_value = "gpuledger"
-    )]
+    #[arg(long, value_name = "NAME", default_value = "gpuledger")]
     pub issuer: String,
 
     /// Exit with 1 if there is a warning
-    #[arg(long, env = "GPULEDGER_STRICT")]
+    #[arg(long)]
     pub strict: bool,
 
     #[command(flatten)]
@@ -139,28 +101,18 @@ pub struct Flags {
 #[command(next_help_heading = "Where the records are")]
 pub struct Places {
     /// What to read if no other source is given
-    #[arg(
-        long,
-        env = "GPULEDGER_STATE_DIR",
-        value_name = "DIR",
-        default_value = "/var/lib/gpuledger"
-    )]
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/gpuledger")]
     pub state_dir: PathBuf,
 
     #[command(flatten)]
     pub cluster: cluster::Flags,
 
     /// Read ClickHouse at http://USER@HOST:8123/DATABASE, with GPULEDGER_CLICKHOUSE_PASSWORD
-    #[arg(
-        long,
-        env = "GPULEDGER_CLICKHOUSE",
-        value_name = "URL",
-        hide_env_values = true
-    )]
+    #[arg(long, value_name = "URL", hide_env_values = true)]
     pub clickhouse: Option<String>,
 
     /// The table, or DATABASE.TABLE [default: gpuledger_records and otel_logs, as far as they exist]
-    #[arg(long, env = "GPULEDGER_CLICKHOUSE_TABLE", value_name = "NAME")]
+    #[arg(long, value_name = "NAME")]
     pub clickhouse_table: Option<String>,
 }
 

@@ -78,13 +78,7 @@ pub struct Cli {
     pub command: Command,
 
     /// What to log on stderr [default: info for run, warn for ps and top, error for doctor, off for report]
-    #[arg(
-        long,
-        global = true,
-        env = "GPULEDGER_LOG_LEVEL",
-        value_name = "LEVEL",
-        help_heading = "Logs"
-    )]
+    #[arg(long, global = true, value_name = "LEVEL", help_heading = "Logs")]
     pub log_level: Option<LogLevel>,
 
     #[arg(skip)]
@@ -131,16 +125,11 @@ pub struct RunArgs {
 #[derive(Args, Debug)]
 pub struct DoctorArgs {
     /// Record the driver's calls and answers here, for a bug report; no pod, user or program is named
-    #[arg(long, env = "GPULEDGER_CAPTURE", value_name = "FILE")]
+    #[arg(long, value_name = "FILE")]
     pub capture: Option<PathBuf>,
 
     /// How long --capture records, from 1s to 10m
-    #[arg(
-        long,
-        env = "GPULEDGER_CAPTURE_TIME",
-        value_name = "DURATION",
-        default_value = "30s"
-    )]
+    #[arg(long, value_name = "DURATION", default_value = "30s")]
     #[arg(value_parser = duration_between(Duration::from_secs(1), Duration::from_secs(600)))]
     pub capture_time: Duration,
 

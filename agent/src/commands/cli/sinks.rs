@@ -20,11 +20,11 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(3600);
 #[command(next_help_heading = "Collector")]
 pub struct OtlpArgs {
     /// Push OTLP here; over HTTP, /v1/metrics and /v1/logs are appended
-    #[arg(long, env = "GPULEDGER_OTLP_ENDPOINT", value_name = "URL", value_parser = otlp::parse_endpoint)]
+    #[arg(long, value_name = "URL", value_parser = otlp::parse_endpoint)]
     pub otlp_endpoint: Option<Uri>,
 
     /// How to push [default: grpc]
-    #[arg(long, env = "GPULEDGER_OTLP_PROTOCOL", value_name = "PROTOCOL")]
+    #[arg(long, value_name = "PROTOCOL")]
     pub otlp_protocol: Option<Protocol>,
 }
 
@@ -44,29 +44,24 @@ impl OtlpArgs {
 #[command(next_help_heading = "Exports")]
 pub struct ExportArgs {
     /// Print each snapshot and event [default: table, if there is no other sink]
-    #[arg(long, env = "GPULEDGER_STDOUT", value_name = "FORMAT")]
+    #[arg(long, value_name = "FORMAT")]
     pub stdout: Option<Format>,
 
     /// Serve /metrics, /records, /processes, /healthz and /readyz, at IP:PORT, or at :PORT on every IPv6 and IPv4 address
-    #[arg(long, env = "GPULEDGER_LISTEN", value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR")]
     pub listen: Option<Listen>,
 
     /// Add dcgm-exporter's series to /metrics; needs --listen
-    #[arg(long, env = "GPULEDGER_DCGM_COMPAT", value_name = "NAMES")]
+    #[arg(long, value_name = "NAMES")]
     pub dcgm_compat: Option<DcgmNames>,
 
     /// How often to export, from 50ms to 1h [default: 15s]
-    #[arg(long, env = "GPULEDGER_INTERVAL", value_name = "DURATION")]
+    #[arg(long, value_name = "DURATION")]
     #[arg(value_parser = duration_between(SHORTEST_INTERVAL, LONGEST_INTERVAL))]
     interval: Option<Duration>,
 
     /// How long an ended account stays, up to 24h
-    #[arg(
-        long,
-        env = "GPULEDGER_LINGER",
-        value_name = "DURATION",
-        default_value = "5m"
-    )]
+    #[arg(long, value_name = "DURATION", default_value = "5m")]
     #[arg(value_parser = duration_between(Duration::ZERO, Duration::from_secs(24 * 3600)))]
     pub linger: Duration,
 }

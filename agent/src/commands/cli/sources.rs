@@ -16,100 +16,65 @@ use crate::{engine, node};
 #[command(next_help_heading = "Sources")]
 pub struct SourceArgs {
     /// How often to read NVML, from 50ms to 10s
-    #[arg(
-        long,
-        env = "GPULEDGER_SAMPLE_INTERVAL",
-        value_name = "DURATION",
-        default_value = "1s"
-    )]
+    #[arg(long, value_name = "DURATION", default_value = "1s")]
     // The driver promises only 10 s of history.
     #[arg(value_parser = duration_between(Duration::from_millis(50), Duration::from_secs(10)))]
     pub sample_interval: Duration,
 
     /// How to see processes; a named mode that can't attach is an error
-    #[arg(
-        long,
-        env = "GPULEDGER_TRACKER",
-        value_name = "MODE",
-        default_value = "auto"
-    )]
+    #[arg(long, value_name = "MODE", default_value = "auto")]
     pub tracker: TrackerChoice,
 
     /// The driver's libnvidia-ml.so.1 [default: searched under --host-root]
-    #[arg(long, env = "GPULEDGER_NVML_LIB", value_name = "PATH")]
+    #[arg(long, value_name = "PATH")]
     pub nvml_lib: Option<PathBuf>,
 
     /// Make the /dev/nvidia* nodes that a container lacks when the driver comes late
-    #[arg(long, env = "GPULEDGER_MAKE_DEVICE_NODES")]
+    #[arg(long)]
     pub make_device_nodes: bool,
 
     /// The kubelet's pod-resources socket [default: searched under --host-root]
-    #[arg(long, env = "GPULEDGER_KUBELET_SOCKET", value_name = "PATH")]
+    #[arg(long, value_name = "PATH")]
     pub kubelet_socket: Option<PathBuf>,
 
     /// Where the searches for the library, the socket, Slurm's jobs and the host's names start
-    #[arg(
-        long,
-        env = "GPULEDGER_HOST_ROOT",
-        value_name = "DIR",
-        default_value = "/"
-    )]
+    #[arg(long, value_name = "DIR", default_value = "/")]
     pub host_root: PathBuf,
 
     /// The host's procfs
-    #[arg(
-        long,
-        env = "GPULEDGER_PROC_ROOT",
-        value_name = "DIR",
-        default_value = "/proc"
-    )]
+    #[arg(long, value_name = "DIR", default_value = "/proc")]
     pub proc_root: PathBuf,
 
     /// The host's sysfs
-    #[arg(
-        long,
-        env = "GPULEDGER_SYS_ROOT",
-        value_name = "DIR",
-        default_value = "/sys"
-    )]
+    #[arg(long, value_name = "DIR", default_value = "/sys")]
     pub sys_root: PathBuf,
 
     /// The folder that holds the kubelet's pods/ and containers/; only names are read
-    #[arg(
-        long,
-        env = "GPULEDGER_LOG_ROOT",
-        value_name = "DIR",
-        default_value = "/var/log"
-    )]
+    #[arg(long, value_name = "DIR", default_value = "/var/log")]
     pub log_root: PathBuf,
 
     /// This node's name in Kubernetes [default: the host name]
-    #[arg(long, env = "GPULEDGER_NODE_NAME", value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub node_name: Option<String>,
 
     /// Ask the API server for this node's pods' workloads, annotations and claims, and for GPU Operator's pauses
-    #[arg(long, env = "GPULEDGER_KUBE_API")]
+    #[arg(long)]
     pub kube_api: bool,
 
     /// Pod labels to export; needs --kube-api
-    #[arg(long, env = "GPULEDGER_POD_LABELS", value_name = "A,B", value_delimiter = ',', value_parser = Entry(label_key))]
+    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = Entry(label_key))]
     pub pod_labels: Vec<String>,
 
     /// Namespace labels to export; needs --kube-api
-    #[arg(long, env = "GPULEDGER_NAMESPACE_LABELS", value_name = "A,B", value_delimiter = ',', value_parser = Entry(label_key))]
+    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = Entry(label_key))]
     pub namespace_labels: Vec<String>,
 
     /// Keep the driver open while GPU Operator has paused its clients
-    #[arg(long, env = "GPULEDGER_IGNORE_GPU_OPERATOR")]
+    #[arg(long)]
     pub ignore_gpu_operator: bool,
 
     /// Who may use GPUs without asking: namespace=GLOB or unit=GLOB; repeats
-    #[arg(
-        long,
-        env = "GPULEDGER_EXEMPT",
-        value_name = "RULE",
-        value_delimiter = ','
-    )]
+    #[arg(long, value_name = "RULE", value_delimiter = ',')]
     #[arg(value_parser = Entry(Exemption::from_str))]
     pub exempt: Vec<Exemption>,
 }

@@ -16,34 +16,24 @@ const HOUR: Duration = Duration::from_secs(3600);
 #[command(next_help_heading = "Records")]
 pub struct RecordArgs {
     /// Cut records at each multiple of this in the UTC hour; from 1s, and it must divide an hour
-    #[arg(long, env = "GPULEDGER_RECORD_INTERVAL", value_name = "DURATION", default_value = "1h", value_parser = record_interval)]
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = record_interval)]
     pub record_interval: Duration,
 
     /// Keep the ledger in DIR/ledger.db [default: keep none]
-    #[arg(long, env = "GPULEDGER_STATE_DIR", value_name = "DIR")]
+    #[arg(long, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
 
     /// How long stored records are kept
-    #[arg(
-        long,
-        env = "GPULEDGER_RETENTION",
-        value_name = "DURATION",
-        default_value = "400d"
-    )]
+    #[arg(long, value_name = "DURATION", default_value = "400d")]
     #[arg(value_parser = retention)]
     pub retention: Duration,
 
     /// Past this size the oldest records go, delivered ones first; from 1MiB
-    #[arg(long, env = "GPULEDGER_STATE_LIMIT", value_name = "SIZE", default_value = "1GiB", value_parser = state_limit)]
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = state_limit)]
     pub state_limit: u64,
 
     /// Who may read /records and /processes on --listen
-    #[arg(
-        long,
-        env = "GPULEDGER_RECORDS_ACCESS",
-        value_name = "WHO",
-        default_value = "loopback"
-    )]
+    #[arg(long, value_name = "WHO", default_value = "loopback")]
     pub records_access: Access,
 }
 

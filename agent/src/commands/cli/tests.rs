@@ -23,12 +23,10 @@ fn every_choice_and_switch_is_taken_in_any_case_and_in_quotes() {
     for command in cli.get_subcommands() {
         let name = command.get_name();
         for arg in command.get_arguments().chain(cli.get_arguments()) {
-            let (Some(long), Some(variable), Ok(unset)) =
-                (arg.get_long(), arg.get_env(), parse(&[name], &[]))
-            else {
+            let (Some(long), Ok(unset)) = (arg.get_long(), parse(&[name], &[])) else {
                 continue;
             };
-            let (flag, variable) = (format!("--{long}"), variable.to_str().unwrap());
+            let (flag, variable) = (format!("--{long}"), &*cli::variable(long));
             assert_eq!(parse(&[name], &[(variable, "\"\" ")]), Ok(unset.clone()));
             let is_switch = matches!(arg.get_action(), ArgAction::SetTrue);
             let choices = match is_switch {

@@ -23,23 +23,18 @@ pub struct PsArgs {
 #[command(next_help_heading = "Agent")]
 pub struct AgentArgs {
     /// Ask the agent that has this --listen [default: 127.0.0.1:9400, unless a source flag is set]
-    #[arg(long, env = "GPULEDGER_LISTEN", value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR")]
     pub listen: Option<Listen>,
 
     /// Ask no agent, and read the node directly
-    #[arg(long, env = "GPULEDGER_LOCAL")]
+    #[arg(long)]
     pub local: bool,
 }
 
 #[derive(Args, Debug)]
 pub struct TopArgs {
     /// How often to redraw, from 200ms to 1m
-    #[arg(
-        long,
-        env = "GPULEDGER_REFRESH",
-        value_name = "DURATION",
-        default_value = "1s"
-    )]
+    #[arg(long, value_name = "DURATION", default_value = "1s")]
     #[arg(value_parser = duration_between(Duration::from_millis(200), Duration::from_secs(60)))]
     pub refresh: Duration,
 

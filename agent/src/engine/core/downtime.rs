@@ -94,19 +94,14 @@ impl Downtime {
     /// Takes the marks of the previous run's last checkpoint.
     pub fn resume(&mut self, marks: Vec<Mark>) {
         self.marks = marks.len();
-        let marks = marks.into_iter();
-        self.waiting = marks
-            .map(|mark| {
-                (
-                    subject(&mark.labels),
-                    Waiting {
-                        mark,
-                        opened: None,
-                        held_since: None,
-                    },
-                )
-            })
-            .collect();
+        for mark in marks {
+            let waiting = Waiting {
+                mark,
+                opened: None,
+                held_since: None,
+            };
+            self.waiting.insert(subject(&waiting.mark.labels), waiting);
+        }
     }
 
     /// Bills each mark whose holder or counter has been seen again. Returns the records for the GPUs themselves.

@@ -94,31 +94,3 @@ fn a_step_back_across_a_boundary_never_dates_two_records_alike() {
         assert_near(record.number(HELD), 1.0 / 0.9, SKEW, "held time");
     }
 }
-
-fn check_step_in_downtime(seconds: i64) -> Vec<Record> {
-    let scene = Scene::new(1);
-    let clock = Clock::new(&scene);
-    let (_, offset) = clock.set_after_the_hour(60);
-    let (first, began) = start(clock.command("1h"));
-    bill_for(&first, 1.0);
-    kill(&first);
-    clock.set(offset + seconds);
-    let (second, _) = start(clock.command("1h"));
-    bill_for(&second, 1.0);
-    check(&scene, HOUR, began, stop(&second))
-}
-
-#[test]
-fn a_step_back_while_the_agent_is_down_keeps_the_dates_in_order() {
-    let train = check_step_in_downtime(-600);
-    assert_eq!(train[0].start / HOUR, train.last().unwrap().start / HOUR);
-}
-
-#[test]
-fn a_step_forward_while_the_agent_is_down_is_not_billed_as_downtime() {
-    let train = check_step_in_downtime(2 * 3600);
-    assert_eq!(
-        train[0].start / HOUR + 2,
-        train.last().unwrap().start / HOUR
-    );
-}

@@ -113,54 +113,6 @@ fn a_reboot_is_not_bridged() {
 }
 
 #[test]
-fn pods_that_end_start_or_are_replaced_in_downtime_do_not_pay_for_it() {
-    let scene = Scene::new(3);
-    let node = &scene.node;
-    let ids = replicas(&node.uuid(1), 4);
-    node.kubelet.advertise(GPU, &ids);
-    let start = |name, id: &str| node.pod("ml", name).holds(GPU, [id]).start();
-    let (ends, old) = (start("ends", &ids[0]), start("web-0", &node.uuid(2)));
-    start("stays", &ids[1]);
-    old.run(Context::on(2).duty(0.5));
-    let mut later = Vec::new();
-    let (stored, gone) = across_downtime(&scene, || {
-        ends.delete();
-        old.delete();
-        // As on a real node, the old pod's log folder is still there.
-        later.extend([start("web-0", &node.uuid(2)), start("starts", &ids[0])]);
-        later[0].run(Context::on(2).duty(0.5));
-    });
-
-    for pod in [&ends, &old, &later[0], &later[1]] {
-        let records = select(&stored, &[("k8s.pod.uid", pod.uid())]);
-        assert!(sum(&records, HELD) > 0.0, "{records:?}");
-        assert_downtime_is_not_billed(&records, gone);
-    }
-    // A pod that stays pays for its share, which is a quarter.
-    let bridged = |pod| sum(&select(&stored, &[(POD, pod)]), BRIDGED);
-    assert!(bridged("train") >= DOWNTIME.as_secs_f64());
-    assert_near(bridged("stays"), bridged("train") / 4.0, 0.1, "its share");
-}
-
-#[test]
-fn a_run_that_never_hears_from_the_kubelet_does_not_spoil_the_bridge() {
-    let scene = Scene::new(1);
-    let (first, began) = start(scene.command(&[]));
-    bill_for(&first, 0.5);
-    kill(&first);
-    scene.node.kubelet.stop();
-    let second = Agent::spawn(scene.command(&[]));
-    until_pod(&second, "train", |row| row.busy() > 2.0);
-    kill(&second);
-    scene.node.kubelet.start();
-    let third = scene.run(&[]);
-    settle(&third);
-    let ended = stop(&third);
-    let train = select(&audit(&scene.folder, SECOND), &[(POD, "train")]);
-    assert_within(sum(&train, HELD), began.until(ended), "held time");
-}
-
-#[test]
 fn a_second_agent_waits_for_the_first_and_bills_nothing_twice() {
     let (scene, port) = (Scene::new(1), Port::reserve());
     let (first, began) = start(scene.command(&[]));

@@ -3,7 +3,8 @@
 use std::fs;
 use std::net::Ipv4Addr;
 
-use gpuledger_tests::{Agent, Port, Protocol, Receiver};
+use gpuledger_tests::otlp::{Protocol, Receiver};
+use gpuledger_tests::{Agent, Port};
 use serde_json::Value;
 
 use super::route::get_from;
