@@ -24,7 +24,8 @@ impl FromStr for Exemption {
             }
         };
         let (kind, glob) = rule.split_once('=').unwrap_or_default();
-        match &*kind.to_lowercase() {
+        let glob = glob.trim();
+        match &*kind.trim().to_lowercase() {
             "namespace" if !glob.is_empty() => {
                 pattern(&glob.to_lowercase(), "").map(Self::Namespace)
             }

@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use gpuledger_tests::{Agent, Context, Node, Pod, Signal, gpus, replicas, wait_until};
 use rustix::process::{Pid, kill_process};
-use tonic::Code;
 
 use crate::checks::*;
 

@@ -164,6 +164,10 @@ fn resolve(all: &BTreeMap<Module, Source>, from: &Module, path: &[String]) -> Op
                     return Some(file);
                 }
                 let export = exports.get(step).filter(|_| !step.starts_with('*'));
+                // `model` passes on the items of the crate `bill` too.
+                if export.is_none() && at == ["model"] {
+                    return None;
+                }
                 return export.map_or(Some(at.clone()), |export| resolve(all, &at, export));
             }
         }

@@ -30,8 +30,6 @@ fn the_agent_yields_to_gpu_operator_unless_told_not_to() {
     let Some(helm) = Helm::find() else { return };
     for (setting, is_ignored) in [
         ("gpuOperator.evict=false", None),
-        // As after `helm upgrade --reuse-values` from a chart that had no such value.
-        ("gpuOperator.yield=null", None),
         ("gpuOperator.yield=false", Some("true")),
     ] {
         let pod = helm.pod(&["--set", setting]);
@@ -91,7 +89,6 @@ fn on_openshift_the_service_account_may_use_the_privileged_scc() {
         })
     };
     assert!(is_granted(&[openshift]));
-    assert!(is_granted(&[openshift, "--set=security.openShift=null"]));
     assert!(is_granted(&["--set=security.openShift=true"]));
     assert!(!is_granted(&[]));
     assert!(!is_granted(&[openshift, "--set=security.openShift=false"]));

@@ -18,7 +18,7 @@ fn the_pod_mounts_only_what_it_needs_and_requests_no_gpu() {
         "/run/nvidia",
         "/var/log/pods",
         "/var/lib/kubelet/pod-resources",
-        "/var/lib",
+        "/var/lib/gpuledger",
     ];
     assert_eq!(host_folders(&pod), folders);
     let agent = &pod["containers"][0];

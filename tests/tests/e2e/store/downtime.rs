@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use gpuledger_tests::scrape::request;
-use gpuledger_tests::{Agent, Context, Port, Record, Signal, replicas, wait_until};
+use gpuledger_tests::{Agent, Port, Record, Signal, wait_until};
 
 use super::audit::*;
 use super::scene::*;
