@@ -26,12 +26,50 @@ spec:
 apiVersion: v1
 kind: ServiceAccount
 metadata:
+  name: gpuledger-archive
+  labels:
+    app.kubernetes.io/name: gpuledger-archive
+    app.kubernetes.io/instance: "gpuledger"
+  namespace: "gpuledger"
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
   name: gpuledger
   namespace: "gpuledger"
   labels:
     app.kubernetes.io/name: gpuledger
     app.kubernetes.io/instance: "gpuledger"
     app.kubernetes.io/version: "0.1.0"
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: gpuledger-archive
+  labels:
+    app.kubernetes.io/name: gpuledger-archive
+    app.kubernetes.io/instance: "gpuledger"
+  namespace: "gpuledger"
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests:
+      storage: 20Gi
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpuledger-archive
+  labels:
+    app.kubernetes.io/name: gpuledger-archive
+    app.kubernetes.io/instance: "gpuledger"
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -54,7 +92,11 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [list, watch]
-  # To see GPU Operator pause its clients.
+  # To tell the archive from a tenant.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  # For the node's labels, and to see GPU Operator pause its clients.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
@@ -65,6 +107,22 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpuledger-archive
+  labels:
+    app.kubernetes.io/name: gpuledger-archive
+    app.kubernetes.io/instance: "gpuledger"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: gpuledger-archive
+subjects:
+  - kind: ServiceAccount
+    name: gpuledger-archive
+    namespace: "gpuledger"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -82,6 +140,19 @@ subjects:
   - kind: ServiceAccount
     name: gpuledger
     namespace: "gpuledger"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gpuledger-archive
+  labels:
+    app.kubernetes.io/name: gpuledger-archive
+    app.kubernetes.io/instance: "gpuledger"
+  namespace: "gpuledger"
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
 ---
 # What `kubectl gpuledger report` needs.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -101,6 +172,23 @@ rules:
   - apiGroups: [""]
     resources: [pods/portforward]
     verbs: [get, create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: gpuledger-archive
+  labels:
+    app.kubernetes.io/name: gpuledger-archive
+    app.kubernetes.io/instance: "gpuledger"
+  namespace: "gpuledger"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: gpuledger-archive
+subjects:
+  - kind: ServiceAccount
+    name: gpuledger-archive
+    namespace: "gpuledger"
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -162,6 +250,8 @@ spec:
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - name: HOST_IP
               valueFrom: {fieldRef: {fieldPath: status.hostIP}}
+            - name: GPULEDGER_ARCHIVE_ACCOUNT
+              value: "gpuledger/gpuledger-archive"
             - name: GPULEDGER_HOST_ROOT
               value: "/host"
             - name: GPULEDGER_INTERVAL
@@ -178,6 +268,8 @@ spec:
               value: "true"
             - name: GPULEDGER_NAMESPACE_LABELS
               value: "team"
+            - name: GPULEDGER_NODE_LABELS
+              value: "node.kubernetes.io/instance-type,topology.kubernetes.io/region,karpenter.sh/capacity-type,eks.amazonaws.com/capacityType,cloud.google.com/gke-spot,cloud.google.com/gke-preemptible,kubernetes.azure.com/scalesetpriority"
             - name: GPULEDGER_POD_LABELS
               value: "team"
             - name: GPULEDGER_RECORDS_ACCESS
@@ -269,3 +361,106 @@ spec:
           hostPath: {path: "/var/lib/kubelet/pod-resources"}
         - name: ledger
           hostPath: {path: "/var/lib/gpuledger"}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: gpuledger-archive
+  labels:
+    app.kubernetes.io/name: gpuledger-archive
+    app.kubernetes.io/instance: "gpuledger"
+  namespace: "gpuledger"
+spec:
+  replicas: 1
+  # Only one process can write the file.
+  strategy: {type: Recreate}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: gpuledger-archive
+      app.kubernetes.io/instance: "gpuledger"
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: gpuledger-archive
+        app.kubernetes.io/instance: "gpuledger"
+    spec:
+      serviceAccountName: gpuledger-archive
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      affinity:
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - preference:
+              matchExpressions:
+              - key: cloud.google.com/gke-preemptible
+                operator: NotIn
+                values:
+                - "true"
+              - key: cloud.google.com/gke-spot
+                operator: NotIn
+                values:
+                - "true"
+              - key: eks.amazonaws.com/capacityType
+                operator: NotIn
+                values:
+                - SPOT
+              - key: karpenter.sh/capacity-type
+                operator: NotIn
+                values:
+                - spot
+              - key: kubernetes.azure.com/scalesetpriority
+                operator: NotIn
+                values:
+                - spot
+              - key: nvidia.com/gpu.present
+                operator: NotIn
+                values:
+                - "true"
+            weight: 100
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+      containers:
+        - name: archive
+          image: "registry.example.com/gpuledger:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args: [archive]
+          env:
+            - {name: GPULEDGER_STATE_DIR, value: /var/lib/gpuledger}
+            - {name: GPULEDGER_LISTEN, value: ":9400"}
+            - {name: GPULEDGER_KUBE_API, value: "true"}
+            - {name: GPULEDGER_DAEMON_SET, value: "gpuledger"}
+            - {name: GPULEDGER_PULL_INTERVAL, value: "15s"}
+            - {name: GPULEDGER_RECORDS_ACCESS, value: "loopback"}
+          ports:
+            - name: metrics
+              containerPort: 9400
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            timeoutSeconds: 5
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            limits:
+              memory: 512Mi
+            requests:
+              cpu: 50m
+              memory: 64Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: archive, mountPath: /var/lib/gpuledger}
+            - {name: token, mountPath: /var/run/secrets/gpuledger, readOnly: true}
+      volumes:
+        - name: archive
+          persistentVolumeClaim: {claimName: "gpuledger-archive"}
+        # The agents admit this token, and the API server doesn't.
+        - name: token
+          projected:
+            sources:
+              - serviceAccountToken: {audience: gpuledger, path: token, expirationSeconds: 600}

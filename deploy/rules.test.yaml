@@ -370,3 +370,47 @@ tests:
           - exp_labels: {severity: warning, k8s_node_name: stuck}
             exp_annotations:
               summary: "The agent on stuck has measured no use for 40m 0s, because GPU Operator has paused its clients. The agent's log names the label."
+
+  - name: an archive that stops or fails alerts, and a restart doesn't
+    interval: 1m
+    input_series:
+      - {series: 'gpuledger_archive_store_up', values: 1x9 stale _x2 1x16 0x19 1x29 stale}
+      - {series: 'gpuledger_archive_roll_up', values: 1x9 stale _x2 1x66 stale}
+    alert_rule_test:
+      - {alertname: GpuledgerArchiveDown, eval_time: 25m, exp_alerts: []}
+      - alertname: GpuledgerArchiveDown
+        eval_time: 45m
+        exp_alerts: &archive-down
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "The archive has stopped, or can't write its file or list the nodes. A node that goes now is missing from the bill. The archive's log says why."}
+      - {alertname: GpuledgerArchiveDown, eval_time: 70m, exp_alerts: []}
+      - {alertname: GpuledgerArchiveDown, eval_time: 100m, exp_alerts: *archive-down}
+
+  - name: the archive tells of its disk, of a silent agent and of a node that was killed
+    interval: 1m
+    input_series:
+      - {series: 'gpuledger_archive_store_up', values: 1x40}
+      - {series: 'gpuledger_archive_size_bytes', values: 10240x40}
+      - {series: 'gpuledger_archive_free_bytes', values: 4096x19 1024x20}
+      - {series: 'gpuledger_archive_silence_seconds{k8s_node_name="heard"}', values: 10x40}
+      - {series: 'gpuledger_archive_silence_seconds{k8s_node_name="silent"}', values: 0x19 0+60x20}
+      - {series: 'gpuledger_archive_nodes_lost_total', values: 0x19 1x20}
+    alert_rule_test:
+      - {alertname: GpuledgerArchiveFilling, eval_time: 19m, exp_alerts: []}
+      - {alertname: GpuledgerNodeUnarchived, eval_time: 29m, exp_alerts: []}
+      - {alertname: GpuledgerNodeLost, eval_time: 19m, exp_alerts: []}
+      - alertname: GpuledgerArchiveFilling
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "The archive's disk has 1kiB left. Enlarge it, as the archive drops no record."}
+      - alertname: GpuledgerNodeUnarchived
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, k8s_node_name: silent}
+            exp_annotations: {summary: "The archive has not heard the agent of silent for 15m 0s. The archive's log says why."}
+      - alertname: GpuledgerNodeLost
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: info}
+            exp_annotations: {summary: "A node went without a last pull. The bill's coverage says how much it lacks."}

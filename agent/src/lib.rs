@@ -3,6 +3,7 @@
 //! This library is the inside of the `gpuledger` binary. Its interface is the command line and
 //! the metrics; the Rust items are public only for the binary, the tests and the fuzzers.
 
+pub mod archive;
 pub mod attribute;
 pub mod books;
 pub mod commands;

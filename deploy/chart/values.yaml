@@ -37,6 +37,30 @@ ledger:
   # Who may read /records on the metrics port: loopback (which a port-forward is), any or none.
   access: loopback
 
+# Keeps a copy of every agent's records, so that a bill is whole after nodes have gone.
+archive:
+  # auto, true or false. `auto` leaves it out where it could not run, and the notes then say why.
+  enabled: auto
+  # Its volume, which stays after an uninstall. The class is the cluster's default if empty.
+  storageClass: ""
+  size: 20Gi
+  # A PersistentVolumeClaim of your own, in place of that one.
+  existingClaim: ""
+  # From 50ms to 1h. A node that dies loses this and one `interval`.
+  pullInterval: 15s
+  resources:
+    requests:
+      cpu: 50m
+      memory: 64Mi
+    limits:
+      memory: 512Mi
+  nodeSelector:
+    kubernetes.io/os: linux
+  # If this is empty, it prefers nodes that are neither spot nodes nor GPU nodes.
+  affinity: {}
+  tolerations: []
+  priorityClassName: ""
+
 kubeApi:
   # Asks the API server about this node's pods, for their controllers, labels, annotations and claims.
   enabled: true
@@ -44,6 +68,15 @@ kubeApi:
   # The dashboard offers all, and starts on the namespace's first other than `team`, or else on the pod's.
   podLabels: [team]
   namespaceLabels: [team]
+  # The node's labels that each record gets, for rates and for `--by spot` or `--by node-label:KEY`.
+  nodeLabels:
+    - node.kubernetes.io/instance-type
+    - topology.kubernetes.io/region
+    - karpenter.sh/capacity-type
+    - eks.amazonaws.com/capacityType
+    - cloud.google.com/gke-spot
+    - cloud.google.com/gke-preemptible
+    - kubernetes.azure.com/scalesetpriority
   # The API server's address, where its Service can't be reached.
   host: ""
   port: 443
@@ -60,7 +93,7 @@ otlp:
   endpoint: ""
   # grpc or http/protobuf.
   protocol: grpc
-  # Becomes k8s.cluster.name.
+  # Becomes k8s.cluster.name, in the records too, with or without an endpoint.
   clusterName: ""
   # A Secret whose key `headers` holds name=value,name=value.
   headersSecret: ""

@@ -175,7 +175,7 @@ impl Books {
         let sum = |postings: &mut dyn Iterator<Item = &Posting>| {
             postings.map(|it| u128::from(it.amount)).sum::<u128>()
         };
-        if [sum(&mut { bookable }), sum(&mut postings.iter())] == [total.into(); 2] {
+        if [sum(&mut { bookable }), sum(&mut postings.iter())] == [u128::from(total); 2] {
             self.post(postings.iter().copied());
             if figure.engine().is_some() {
                 self.note_attribution(postings);

@@ -1,5 +1,6 @@
 //! The commands: each wires sources to sinks in its own way.
 
+mod archive;
 mod asking;
 pub mod cli;
 mod courier;
@@ -43,7 +44,7 @@ pub fn execute(mut cli: Cli) -> ExitCode {
 fn try_execute(cli: Cli) -> Result<ExitCode> {
     let level = |default| cli.log_level.unwrap_or(default);
     // The agent logs these, and `doctor` has a check for them.
-    if let Command::Report(_) | Command::Ps(_) | Command::Top(_) = cli.command
+    if let Command::Archive(_) | Command::Report(_) | Command::Ps(_) | Command::Top(_) = cli.command
         && !matches!(cli.log_level, Some(LogLevel::Off | LogLevel::Error))
     {
         for sentence in &cli.ignored {
@@ -52,6 +53,7 @@ fn try_execute(cli: Cli) -> Result<ExitCode> {
     }
     match cli.command {
         Command::Run(args) => serve(level(LogLevel::Info), run::run(args, cli.ignored)),
+        Command::Archive(args) => serve(level(LogLevel::Info), archive::archive(args)),
         Command::Report(args) => serve(level(LogLevel::Off), report::report(*args)),
         Command::Ps(args) => serve(level(LogLevel::Warn), ps::ps(args)),
         // Lines on the same terminal would tear the screen, which names what is missing itself.

@@ -15,6 +15,7 @@ use super::usage::check_run;
 use crate::commands::cli::RunArgs;
 use crate::engine::Engine;
 use crate::model::Checkpoint;
+use crate::model::name::cut;
 use crate::outbox::{Action, Input};
 use crate::sinks::otlp::Otlp;
 use crate::store;
@@ -30,7 +31,7 @@ struct Agent {
 }
 
 /// `ignored` has a sentence for each variable that means nothing.
-pub async fn run(args: RunArgs, mut ignored: Vec<String>) -> Result<ExitCode> {
+pub async fn run(mut args: RunArgs, mut ignored: Vec<String>) -> Result<ExitCode> {
     // These come first, as each would end the process until it is caught.
     let mut stop = Stop::listen()?;
     let mut release = signal(SignalKind::user_defined1())?;
@@ -43,7 +44,24 @@ pub async fn run(args: RunArgs, mut ignored: Vec<String>) -> Result<ExitCode> {
     engine.record_interval = args.records.record_interval;
     engine.awaits_receipts = settings.metrics.is_some();
     engine.gpu.sampling.extras = args.exports.dcgm_compat.is_some();
+    engine.cluster = args
+        .records
+        .cluster_name
+        .as_deref()
+        .filter(|it| !it.is_empty())
+        .map(cut);
+    if let Some(folder) = &mut args.records.state_dir {
+        let disk = store::Disk::of(folder);
+        *folder = disk.folder_for(folder, &args.sources.node());
+        disk.risk().inspect(|risk| {
+            warn!(
+                "the ledger in {} {risk}. Have an archive pull it",
+                folder.display()
+            )
+        });
+    }
     let store = store::Settings {
+        node: args.sources.node(),
         folder: args.records.state_dir.clone(),
         retention: args.records.retention,
         limit: args.records.state_limit,

@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use gpuledger_bill::cli::WrongUsage;
+use gpuledger_bill::ledger::FILE_NAME;
 use tracing::info;
 
 use crate::commands::cli::RunArgs;
 use crate::model::{Event, Listing, Snapshot};
 use crate::outbox::Outbox;
 use crate::sinks::otlp::{Otlp, Settings};
-use crate::sinks::scrape::{Records, Server};
+use crate::sinks::scrape::{Pulls, Records, Server, Token};
 use crate::sinks::stdout::{Format, Stdout};
 use crate::system::clock;
 
@@ -48,9 +49,29 @@ impl Sinks {
     /// Starts the server, if one is wanted and it isn't running.
     pub async fn listen(&mut self, args: &RunArgs) -> Result<()> {
         if let Some(address) = args.exports.listen.filter(|_| self.server.is_none()) {
-            let records = Records::new(args.records.state_dir.clone(), args.records.records_access);
-            let server =
-                Server::start(address, self.interval, args.exports.dcgm_compat, records).await;
+            let records = Records::new(
+                args.records.state_dir.as_ref().map(|it| it.join(FILE_NAME)),
+                args.records.records_access,
+            );
+            let token = args
+                .records
+                .token_file
+                .as_deref()
+                .map(Token::read)
+                .transpose()?;
+            let pulls = Pulls::new(
+                args.sources.node(),
+                token,
+                args.records.archive_account.clone(),
+            );
+            let server = Server::start(
+                address,
+                self.interval,
+                args.exports.dcgm_compat,
+                records,
+                pulls,
+            )
+            .await;
             let server = server.with_context(|| {
                 format!("can't listen on {address}, so choose another --listen")
             })?;

@@ -5,13 +5,15 @@ use std::time::Duration;
 use anyhow::anyhow;
 use gpuledger_bill::cli::WrongUsage;
 
-use crate::commands::cli::{RunArgs, SourceArgs};
+use crate::commands::cli::{RecordArgs, RunArgs, SourceArgs};
 use crate::sinks::otlp;
+use crate::sinks::scrape::Token;
 
 pub fn check_sources(sources: &SourceArgs) -> Result<(), WrongUsage> {
     for (of, labels) in [
         ("pod", &sources.pod_labels),
         ("namespace", &sources.namespace_labels),
+        ("node", &sources.node_labels),
     ] {
         if !labels.is_empty() && !sources.kube_api {
             return Err(WrongUsage(anyhow!(
@@ -33,6 +35,24 @@ pub fn check_run(
             "--dcgm-compat needs --listen: its series are served at /metrics"
         )));
     }
+    let RecordArgs {
+        token_file,
+        archive_account,
+        state_dir,
+        ..
+    } = &args.records;
+    if (token_file.is_some() || archive_account.is_some())
+        && (state_dir.is_none() || args.exports.listen.is_none())
+    {
+        return Err(WrongUsage(anyhow!(
+            "an archive pulls the ledger from the agent's port: give --state-dir and --listen"
+        )));
+    }
+    token_file
+        .as_deref()
+        .map(Token::read)
+        .transpose()
+        .map_err(WrongUsage)?;
     let interval = args.exports.interval(ignored);
     Ok((interval, args.otlp.settings(ignored).map_err(WrongUsage)?))
 }

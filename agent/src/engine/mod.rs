@@ -50,6 +50,7 @@ pub struct Settings {
     pub interval: Duration,
     pub linger: Duration,
     pub record_interval: Duration,
+    pub cluster: Option<crate::model::Text>,
     /// Whether a push sink will acknowledge ended accounts.
     pub awaits_receipts: bool,
     /// Whether a person is watching: no account waits for its names, and a listing covers `interval`.
@@ -103,6 +104,7 @@ impl Engine {
             },
             node: settings.node,
             record_interval: settings.record_interval,
+            cluster: settings.cluster,
             run: fastrand::u128(..),
             longest_step: sample_interval * 2 + LONGEST_DELAY,
             hold_back: if interactive {

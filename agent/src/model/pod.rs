@@ -118,6 +118,8 @@ pub enum ApiReport {
     Claim(ClaimName, Option<Vec<ClaimedDevice>>),
     /// Whether GPU Operator has paused its clients on this node, and needs the driver to be let go.
     OperatorPause(Option<Pause>),
+    /// Those of the node's labels that `--node-labels` lists, as records name them.
+    NodeLabels(Vec<super::Label>),
     Up(bool),
 }
 

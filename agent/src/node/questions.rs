@@ -1,5 +1,6 @@
 //! What the engine asks of the node. Nothing here changes it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::directory::Api;
@@ -93,6 +94,28 @@ impl Node {
             };
             (key, tenure)
         })
+    }
+
+    /// Whether some allocation names no known GPU.
+    pub fn has_unresolved(&self) -> bool {
+        let resolution = &self.answers.resolution;
+        resolution.pods.values().any(|it| !it.unresolved.is_empty())
+            || resolution.jobs.values().any(|it| it.unresolved > 0)
+    }
+
+    /// For each physical GPU, how many owners hold or use it. While the allocators are silent, any may be held.
+    pub fn owners_by_gpu(&self) -> BTreeMap<DeviceKey, u64> {
+        let mut counts = BTreeMap::from_iter(self.gpus().into_iter().map(|it| (it.0, 0)));
+        for (key, occupancy) in self.occupancies().filter(|it| it.0.owner.is_real()) {
+            let is_there = occupancy.share() > 0.0
+                || (occupancy.is_using && occupancy.state != AllocationState::Exempt);
+            *counts.entry(self.gpu_of(key.device)).or_default() += u64::from(is_there);
+        }
+        let least = u64::from(!self.knows_allocations());
+        counts
+            .into_iter()
+            .map(|(gpu, count)| (gpu, count.max(least)))
+            .collect()
     }
 
     /// Whether a DRA claim waits for the agent to let go of the driver.

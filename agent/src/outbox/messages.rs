@@ -98,10 +98,10 @@ pub struct Work {
     /// On a disk, records are stored only with the checkpoint that no longer has them open.
     pub records: Vec<Record>,
     pub checkpoint: Option<Checkpoint>,
-    pub delivered: Vec<u64>,
+    pub delivered: Vec<Number>,
     /// Asks for up to `fetch` undelivered records past the number `after`.
     pub fetch: usize,
-    pub after: u64,
+    pub after: Option<Number>,
 }
 
 #[derive(Debug)]

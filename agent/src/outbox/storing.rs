@@ -47,9 +47,9 @@ pub struct Storing {
     pub checkpoint: Option<Checkpoint>,
     is_finishing: bool,
     /// Acknowledgements that are not stored yet.
-    delivered: Vec<u64>,
+    delivered: Vec<Number>,
     /// The last stored record that has been fetched for the collector, and whether there may be later ones.
-    fetched: u64,
+    fetched: Option<Number>,
     has_unfetched: bool,
     pub backlog: Option<Backlog>,
     pub pruned: u64,
@@ -129,9 +129,7 @@ impl Storing {
     }
 
     pub fn note_delivered(&mut self, numbers: Vec<Number>) {
-        let ledger = self.first.map(|first| first.ledger);
-        let own = numbers.into_iter().filter(|it| Some(it.ledger) == ledger);
-        self.delivered.extend(own.map(|it| it.sequence));
+        self.delivered.extend(numbers);
     }
 
     fn needs_commit(&self) -> bool {
@@ -229,7 +227,7 @@ impl Storing {
                 sequence: next.sequence + self.lost_since_commit,
                 ..next
             });
-            self.fetched = 0;
+            self.fetched = None;
             self.backlog = None;
             self.delivered.clear();
             let line = |file| format!("keeping ledger {} in {file}", next.ledger);
@@ -273,7 +271,7 @@ impl Storing {
             most => done.fetched.len() == most,
         };
         let last = done.fetched.last().and_then(|record| record.number);
-        self.fetched = last.map_or(self.fetched, |number| number.sequence);
+        self.fetched = last.or(self.fetched);
         self.backlog = done.backlog;
         self.pruned += done.pruned;
         done.fetched

@@ -106,8 +106,11 @@ impl Story {
         });
         self.table.extend(work.records);
         self.table
-            .retain(|it| !work.delivered.contains(&sequence(it)));
-        let later = self.table.iter().filter(|it| sequence(it) > work.after);
+            .retain(|it| !work.delivered.contains(&it.number.unwrap()));
+        let later = self
+            .table
+            .iter()
+            .filter(|it| sequence(it) > work.after.map_or(0, |it| it.sequence));
         Done {
             fetched: later.take(work.fetch).cloned().collect(),
             backlog: Some(Backlog {
@@ -129,8 +132,9 @@ impl Story {
                 Action::Disk(Request::Work(work)) => {
                     let has_checkpoint = work.checkpoint.is_some() || !self.outbox.is_durable();
                     assert!(work.records.is_empty() || has_checkpoint);
-                    let marks =
-                        String::from_iter(work.delivered.iter().map(|it| format!(" -{it}")));
+                    let marks = String::from_iter(
+                        work.delivered.iter().map(|it| format!(" -{}", it.sequence)),
+                    );
                     shown.push(
                         format!("write {}{marks}", names(&work.records))
                             .trim()

@@ -31,7 +31,7 @@ pub fn check(folder: &Path) -> Result<String> {
     let Ok(metadata) = fs::metadata(&file) else {
         return Ok(format!("{shown} can be made; {} MiB are free", room >> 20));
     };
-    let read = Reader::open(folder).and_then(|reader| Ok((reader.verify()?, reader.count()?)));
+    let read = Reader::open_copy(&file).and_then(|reader| Ok((reader.verify()?, reader.count()?)));
     match read {
         Ok(((), (all, undelivered))) => Ok(format!(
             "{shown} is sound: {all} records in {} MiB, of which {undelivered} have reached no collector; {} MiB are free",

@@ -1,24 +1,26 @@
 //! The statements that write a ledger.
 
 use gpuledger_bill::ledger::rows::{self, Id, LabelIds, Unsigned, signed};
-use gpuledger_bill::ledger::{Error, migrate};
+use gpuledger_bill::ledger::{Eras, Error, FileKind};
 use rusqlite::{Connection, OptionalExtension, params};
 use uuid::Uuid;
 
+use super::machine::Machine;
 use crate::model::{Checkpoint, Date, Number, Record};
 use crate::outbox::{Backlog, Opened, Work};
 
 pub struct Database {
     pub connection: Connection,
     pub label_ids: LabelIds,
-    ledger: Uuid,
+    eras: Eras,
+    run: Uuid,
 }
 
 impl Database {
     /// Makes an empty database into an empty ledger.
     pub fn create(mut connection: Connection, id: Uuid) -> Result<Connection, Error> {
         connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
-        migrate(&mut connection)?;
+        FileKind::Ledger.migrate(&mut connection)?;
         connection.execute(
             "INSERT INTO ledger (id, next_sequence) VALUES (?, 1)",
             [id.to_string()],
@@ -32,7 +34,7 @@ impl Database {
         run: Uuid,
         boot: Option<&str>,
     ) -> Result<(Database, Opened), Error> {
-        migrate(&mut connection)?;
+        FileKind::Ledger.migrate(&mut connection)?;
         let transaction = connection.transaction()?;
         let query =
             "SELECT id, max(next_sequence, (SELECT coalesce(max(sequence), 0) + 1 FROM records)),
@@ -46,7 +48,7 @@ impl Database {
         ) = transaction.query_one(query, params![run.to_string(), boot], |row| row.try_into())?;
         let (mut checkpoint, mut label_ids) = (None, LabelIds::default());
         if !is_this_run {
-            let mut open = rows::select(&transaction, None, "", [])?;
+            let mut open = rows::open(&transaction)?;
             for record in &mut open {
                 record.number = Some(Number { ledger, sequence });
                 sequence += 1;
@@ -60,13 +62,15 @@ impl Database {
                 date: Date(date),
                 open,
                 marks: rows::marks(&transaction)?,
+                is_of_this_boot: is_this_boot,
             });
         }
         transaction.commit()?;
         let database = Database {
+            eras: Eras::read(&connection, u32::MAX)?,
             connection,
             label_ids,
-            ledger,
+            run,
         };
         Ok((
             database,
@@ -88,6 +92,13 @@ impl Database {
         // After a failure these are not put back, as their rows may have been rolled back.
         let mut ids = std::mem::take(&mut self.label_ids);
         let transaction = self.connection.transaction()?;
+        // A lock on a folder doesn't reach another host.
+        if !transaction
+            .prepare_cached("SELECT run IS ? FROM ledger")?
+            .query_one([self.run.to_string()], |row| row.get(0))?
+        {
+            return Err(Error::Locked);
+        }
         if !records.is_empty() {
             rows::insert_records(&transaction, &mut ids, records)?;
         }
@@ -108,10 +119,10 @@ impl Database {
                 .prepare_cached(update)?
                 .execute([next, checkpoint.date.0].map(signed))?;
         }
-        for &sequence in delivered {
+        for key in delivered.iter().filter_map(|it| self.eras.key(*it)) {
             transaction
                 .prepare_cached("DELETE FROM undelivered WHERE sequence = ?")?
-                .execute([signed(sequence)])?;
+                .execute([key])?;
         }
         transaction.commit()?;
         self.label_ids = ids;
@@ -119,14 +130,48 @@ impl Database {
     }
 
     /// The first `most` undelivered records past a number.
-    pub fn undelivered(&self, after: u64, most: usize) -> Result<Vec<Record>, Error> {
+    pub fn undelivered(&self, after: Option<Number>, most: usize) -> Result<Vec<Record>, Error> {
         let rest = "WHERE sequence IN (SELECT sequence FROM undelivered WHERE sequence > ? ORDER BY sequence LIMIT ?) ORDER BY sequence";
-        Ok(rows::select(
+        let after = after.and_then(|it| self.eras.key(it)).unwrap_or(i64::MIN);
+        Ok(rows::closed(
             &self.connection,
-            Some(self.ledger),
+            &self.eras,
             rest,
-            [after, most as u64].map(signed),
+            [after, most as i64],
         )?)
+    }
+
+    /// The machine that the present ledger's last records are of.
+    pub fn machine(&self) -> Result<Machine, Error> {
+        let last = rows::closed(
+            &self.connection,
+            &self.eras,
+            "WHERE sequence > 0 ORDER BY sequence DESC LIMIT 1000",
+            [],
+        )?;
+        Ok(Machine::of(&last))
+    }
+
+    /// Keeps the records under their ledger's ID, and begins a ledger with a new one.
+    pub fn begin_ledger(&mut self, id: Uuid) -> Result<Number, Error> {
+        let transaction = self.connection.transaction()?;
+        transaction.execute_batch(
+            "INSERT INTO former_ledgers SELECT id, 0 FROM ledger;
+            UPDATE former_ledgers SET shift = shift - (SELECT next_sequence - 1 FROM ledger);
+            UPDATE records SET sequence = sequence - (SELECT next_sequence - 1 FROM ledger);
+            UPDATE undelivered SET sequence = sequence - (SELECT next_sequence - 1 FROM ledger);
+            DELETE FROM marks",
+        )?;
+        transaction.execute(
+            "UPDATE ledger SET id = ?, next_sequence = 1",
+            [id.to_string()],
+        )?;
+        transaction.commit()?;
+        self.eras = Eras::read(&self.connection, u32::MAX)?;
+        Ok(Number {
+            ledger: id,
+            sequence: 1,
+        })
     }
 
     pub fn backlog(&self) -> Result<Option<Backlog>, Error> {

@@ -3,6 +3,7 @@
 mod check;
 mod database;
 mod folder;
+mod machine;
 mod pruning;
 mod settings;
 #[cfg(test)]
@@ -10,5 +11,7 @@ mod tests;
 mod writer;
 
 pub use check::check;
+pub use folder::{Folder, LedgerFile};
+pub use machine::Disk;
 pub use settings::Settings;
 pub use writer::Writer;

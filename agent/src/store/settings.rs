@@ -3,10 +3,13 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::model::Text;
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// Without a folder the ledger is in memory, and holds only what the collector has yet to get.
     pub folder: Option<PathBuf>,
+    pub node: Text,
     pub retention: Duration,
     /// Bytes.
     pub limit: u64,

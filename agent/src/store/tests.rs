@@ -25,6 +25,7 @@ impl Run {
             retention: Duration::from_secs(3600),
             limit: 1 << 30,
             boot: None,
+            node: "node".into(),
             delivers: true,
         };
         let time = Time {
@@ -59,9 +60,15 @@ impl Run {
                 date,
                 ..Checkpoint::default()
             }),
-            delivered,
+            delivered: delivered
+                .into_iter()
+                .map(|sequence| Number {
+                    sequence,
+                    ..self.next
+                })
+                .collect(),
             fetch: 1,
-            after: 0,
+            after: None,
         };
         match self.writer.answer(Request::Work(work), self.time) {
             Reply::Done(done) => Some(done),
@@ -71,7 +78,11 @@ impl Run {
 }
 
 fn stored(folder: &Path) -> u64 {
-    Reader::open(folder).unwrap().count().unwrap().0
+    Reader::open(&folder.join("ledger.db"))
+        .unwrap()
+        .count()
+        .unwrap()
+        .0
 }
 
 #[test]

@@ -175,3 +175,34 @@ groups:
           severity: warning
         annotations:
           summary: "The agent on {{ $labels.k8s_node_name }} dropped usage records for lack of room, or the collector refused some for good."
+
+  - name: gpuledger.archive
+    rules:
+      - alert: GpuledgerArchiveDown
+        expr: |
+          group (present_over_time(gpuledger_archive_store_up[1d]))
+            unless group (gpuledger_archive_store_up == 1 and gpuledger_archive_roll_up == 1)
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The archive has stopped, or can't write its file or list the nodes. A node that goes now is missing from the bill. The archive's log says why."
+      - alert: GpuledgerArchiveFilling
+        expr: gpuledger_archive_free_bytes < 0.15 * (gpuledger_archive_free_bytes + gpuledger_archive_size_bytes)
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The archive's disk has {{ $value | humanize1024 }}B left. Enlarge it, as the archive drops no record."
+      - alert: GpuledgerNodeUnarchived
+        expr: gpuledger_archive_silence_seconds > 600 and on (job, instance) gpuledger_archive_store_up == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: "The archive has not heard the agent of {{ $labels.k8s_node_name }} for {{ $value | humanizeDuration }}. The archive's log says why."
+      - alert: GpuledgerNodeLost
+        expr: increase(gpuledger_archive_nodes_lost_total[1h]) > 0
+        labels:
+          severity: info
+        annotations:
+          summary: "A node went without a last pull. The bill's coverage says how much it lacks."

@@ -20,6 +20,10 @@ GPULEDGER_NVML_LIB: {{ print "/host" (include "gpuledger.path" (list "host.nvmlL
 GPULEDGER_KUBE_API: "true"
 GPULEDGER_POD_LABELS: {{ include "gpuledger.labelKeys" (list "kubeApi.podLabels" .Values.kubeApi.podLabels) | quote }}
 GPULEDGER_NAMESPACE_LABELS: {{ include "gpuledger.labelKeys" (list "kubeApi.namespaceLabels" .Values.kubeApi.namespaceLabels) | quote }}
+GPULEDGER_NODE_LABELS: {{ include "gpuledger.labelKeys" (list "kubeApi.nodeLabels" .Values.kubeApi.nodeLabels) | quote }}
+{{- if not (include "gpuledger.noArchive" .) }}
+GPULEDGER_ARCHIVE_ACCOUNT: {{ .Release.Namespace }}/{{ include "gpuledger.archiveName" . }}
+{{- end }}
 {{- if not (include "gpuledger.yields" .) }}
 GPULEDGER_IGNORE_GPU_OPERATOR: "true"
 {{- end }}
@@ -38,6 +42,7 @@ GPULEDGER_OTLP_ENDPOINT: {{ include "gpuledger.endpoint" .Values.otlp.endpoint |
 GPULEDGER_OTLP_PROTOCOL: {{ .Values.otlp.protocol }}
 {{- end }}
 {{- with .Values.otlp.clusterName }}
+GPULEDGER_CLUSTER_NAME: {{ trim . | quote }}
 OTEL_RESOURCE_ATTRIBUTES: {{ print "k8s.cluster.name=" (trim . | replace "," "%2C" | replace "=" "%3D") | quote }}
 {{- end }}
 {{- if .Values.otlp.caSecret }}

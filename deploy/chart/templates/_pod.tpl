@@ -37,3 +37,9 @@
 {{- define "gpuledger.yields" -}}
 {{- if and .Values.kubeApi.enabled .Values.gpuOperator.yield }}true{{ end -}}
 {{- end }}
+
+{{/* Not empty on OpenShift. */}}
+{{- define "gpuledger.isOpenShift" -}}
+{{- $value := toString .Values.security.openShift -}}
+{{- if or (eq $value "true") (and (eq $value "auto") (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}true{{ end -}}
+{{- end }}

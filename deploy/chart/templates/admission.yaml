@@ -13,9 +13,7 @@ spec:
     matchExpressions:
       - {scopeName: PriorityClass, operator: In, values: [{{ $class }}]}
 {{- end }}
-{{- $openShift := toString .Values.security.openShift -}}
-{{- $isDetected := and (eq $openShift "auto") (.Capabilities.APIVersions.Has "security.openshift.io/v1") -}}
-{{- if and .Values.rbac.create (or $isDetected (eq $openShift "true")) }}
+{{- if and .Values.rbac.create (include "gpuledger.isOpenShift" .) }}
 {{- $name := print (include "gpuledger.name" .) "-scc" }}
 ---
 # Of OpenShift's own constraints, only this one allows capabilities together with hostPID and host folders.

@@ -31,6 +31,27 @@ spec:
         - {action: replace, replacement: gpuledger, targetLabel: job}
         # These would name the agent's own pod on every series.
         - {action: labeldrop, regex: namespace|pod|container|endpoint}
+{{- if not (include "gpuledger.noArchive" .) }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  {{- include "gpuledger.archiveMetadata" . | nindent 2 }}
+    {{- with .Values.podMonitor.labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+  namespace: {{ .Release.Namespace | quote }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "gpuledger.archiveSelector" . | nindent 6 }}
+  podMetricsEndpoints:
+    - port: metrics
+      relabelings:
+        - {action: replace, replacement: {{ include "gpuledger.archiveName" . }}, targetLabel: instance}
+        - {action: replace, replacement: gpuledger-archive, targetLabel: job}
+        - {action: labeldrop, regex: namespace|pod|container|endpoint}
+{{- end }}
 {{- end }}
 {{- if .Values.prometheusRule.enabled }}
 ---

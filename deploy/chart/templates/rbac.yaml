@@ -30,8 +30,14 @@ rules:
     resources: [namespaces]
     verbs: [list, watch]
   {{- end }}
-  {{- if include "gpuledger.yields" . }}
-  # To see GPU Operator pause its clients.
+  {{- if not (include "gpuledger.noArchive" .) }}
+  # To tell the archive from a tenant.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  {{- end }}
+  {{- if or (include "gpuledger.yields" .) (include "gpuledger.entries" .Values.kubeApi.nodeLabels) }}
+  # For the node's labels, and to see GPU Operator pause its clients.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]

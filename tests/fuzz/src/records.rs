@@ -6,7 +6,8 @@ use jiff::tz::TimeZone;
 use serde_json::{Map, Value};
 
 use gpuledger_bill::report::read::{Intake, lines};
-use gpuledger_bill::report::{Bill, Key, Prices, Query, currency, print};
+use gpuledger_bill::report::print::Sheet;
+use gpuledger_bill::report::{Format, Key, Prices, Query, View, currency};
 
 static SOUND: LazyLock<Vec<Map<String, Value>>> = LazyLock::new(|| {
     let lines = include_str!("../../fixtures/ledger_1.jsonl").lines();
@@ -33,24 +34,28 @@ pub fn records(bytes: &[u8]) {
 }
 
 fn bill(file: &[u8]) {
-    let query = Query {
-        zone: TimeZone::fixed(jiff::tz::offset(14)),
-        ..Query::all(vec![Key::Workload, Key::Day])
-    };
-    let intake = Intake::new(query.clone());
-    lines::read(file, "a file", &intake).unwrap();
     let (hourly, kwh) = ("2.50".parse().unwrap(), "0.25".parse().unwrap());
-    let prices = Prices::new(vec![hourly], Some(kwh), currency("USD").unwrap()).unwrap();
     let is_of_waste = file.len() % 2 == 1;
-    let bill = Bill::new(intake.take(), query, prices, is_of_waste).unwrap();
-
-    let json: Value = serde_json::from_str(&print::json(&bill)).unwrap();
+    let intake = Intake::new(Query {
+        zone: TimeZone::fixed(jiff::tz::offset(14)),
+        prices: Prices::new(vec![hourly], Some(kwh), currency("USD").unwrap()).unwrap(),
+        view: if is_of_waste { View::Waste } else { View::Cost },
+        advises: true,
+        ..Query::all(vec![Key::Workload, Key::Day])
+    });
+    lines::read(file, "a file", &intake).unwrap();
+    let bill = intake.bill().unwrap();
+    let print = |format| {
+        let mut text = Vec::new();
+        Sheet::of(&bill, "an issuer").print(format, &mut text).unwrap();
+        String::from_utf8(text).unwrap()
+    };
+    let json: Value = serde_json::from_str(&print(Format::Json)).unwrap();
     assert_eq!(json["rows"].as_array().unwrap().len(), bill.rows.len());
-    let csv = print::csv(&bill).unwrap();
+    let csv = print(Format::Csv);
     let rows = csv::Reader::from_reader(csv.as_bytes()).into_records();
     assert_eq!(rows.map(Result::unwrap).count(), bill.rows.len());
-    let focus = print::focus(&bill, "an issuer").unwrap_or_default();
-    for text in [print::table(&bill), csv, focus] {
+    for text in [Format::Table, Format::Csv, Format::Focus, Format::Html].map(print) {
         assert!(!text.contains(|c: char| c.is_control() && c != '\n'));
     }
 }

@@ -9,13 +9,14 @@ use syn::visit::{self, Visit};
 type Module = Vec<String>;
 
 /// What each folder of `agent/src` may use of the others.
-const LAYERS: [(&str, &[&str]); 12] = [
+const LAYERS: [(&str, &[&str]); 13] = [
     ("model", &[]),
     ("system", &["model"]),
     ("attribute", &["model"]),
     ("books", &["model"]),
     ("node", &["model"]),
     ("outbox", &["model"]),
+    ("archive", &["model", "store", "sinks"]),
     ("listing", &["model", "node"]),
     ("sources", &["model", "system", "node"]),
     ("store", &["model", "outbox"]),
@@ -35,7 +36,7 @@ const LAYERS: [(&str, &[&str]); 12] = [
     (
         "commands",
         &[
-            "model", "system", "node", "sources", "outbox", "store", "sinks", "engine",
+            "model", "system", "node", "sources", "outbox", "store", "sinks", "engine", "archive",
         ],
     ),
 ];

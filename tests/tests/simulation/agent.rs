@@ -62,12 +62,14 @@ impl Agent {
                 max_accounts: MAX_ACCOUNTS,
             },
             run: world.random.u128(..),
+            cluster: None,
             hold_back: node::LONGEST_WAIT,
             record_interval: Duration::from_millis(plan.record_interval),
             longest_step: Duration::MAX,
         };
         let store = store::Settings {
             folder: Some(folder.into()),
+            node: world.name().into(),
             retention: 400 * 86_400 * second,
             limit: u64::MAX,
             boot: Some(format!("{} {}", world.name(), world.boots)),

@@ -48,13 +48,17 @@ impl Life {
         }
     }
 
+    pub fn has_agent(&self) -> bool {
+        self.agent.is_some()
+    }
+
     /// Stops the agent, once every fault has ended.
     pub fn finish(&mut self) {
         self.stop();
         assert!(self.events.is_empty());
     }
 
-    fn step(&mut self) {
+    pub fn step(&mut self) {
         while let Some((_, event)) = self.events.pop_front_if(|it| it.0 <= self.world.now) {
             self.busy_until = self.world.now + AFTERMATH;
             match event {
@@ -118,14 +122,14 @@ impl Life {
         quiet_until - now
     }
 
-    fn crash(&mut self) {
+    pub fn crash(&mut self) {
         if let Some(agent) = self.agent.take() {
             agent.crash(&mut self.world, &mut self.collector);
         }
         self.truth.forget(&mut self.world);
     }
 
-    fn stop(&mut self) {
+    pub fn stop(&mut self) {
         let Life { world, truth, .. } = self;
         if let Some(mut agent) = self.agent.take() {
             // The agent takes a last sample as it stops.

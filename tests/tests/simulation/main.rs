@@ -3,6 +3,7 @@
 
 mod agent;
 mod collector;
+mod fleet;
 mod life;
 mod plan;
 mod sources;

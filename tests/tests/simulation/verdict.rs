@@ -2,42 +2,47 @@
 
 use std::collections::BTreeMap;
 
+use gpuledger_bill::model::Date;
+use gpuledger_bill::report::print::Sheet;
 use gpuledger_bill::report::read::{self, Intake};
-use gpuledger_bill::report::{Bill, Key, Prices, Query, currency, print};
+use gpuledger_bill::report::{Format, Key, Query};
 use serde_json::Value;
 
 use crate::life::Life;
-use crate::plan::SECOND;
+use crate::plan::{Event, Fault, SECOND};
 use crate::sources::payer_name;
 use crate::truth::Due;
+use crate::world::GPUS;
 
 /// A sample is never cut, so about one falls on the wrong side of each start, end or hour.
 const SAMPLE: f64 = 1.1;
 
 pub fn bill(query: Query, read: impl FnOnce(&Intake)) -> Value {
-    let intake = Intake::new(query.clone());
+    let (intake, mut json) = (Intake::new(query), Vec::new());
     read(&intake);
-    let prices = Prices::new(Vec::new(), None, currency("USD").unwrap()).unwrap();
-    let bill = Bill::new(intake.take(), query, prices, false).unwrap();
-    serde_json::from_str(&print::json(&bill)).unwrap()
+    Sheet::of(&intake.bill().unwrap(), "")
+        .print(Format::Json, &mut json)
+        .unwrap();
+    serde_json::from_slice(&json).unwrap()
 }
 
 pub fn judge_node(life: &Life) {
-    let of_ledger = |keys| {
-        bill(Query::all(keys), |it| {
-            assert!(read::path(life.folder.path(), it).unwrap())
-        })
+    let query = || Query {
+        now: Date(life.world.date()),
+        ..Query::all(vec![Key::Group, Key::Job, Key::Model])
     };
-    let stored = of_ledger(vec![Key::Group, Key::Job, Key::Model]);
+    let stored = bill(query(), |it| {
+        assert!(read::path(life.folder.path(), it).unwrap())
+    });
     let lines = life.collector.lines();
-    let sent = bill(Query::all(vec![Key::Group, Key::Job, Key::Model]), |it| {
+    let sent = bill(query(), |it| {
         drop(read::lines::read(lines.as_bytes(), "file", it).unwrap())
     });
     assert_eq!(
         stored, sent,
         "the collector's bill differs from the ledger's"
     );
-    assert_eq!(stored["warnings"], Value::Array(Vec::new()));
+    judge_coverage(life, &stored);
 
     let mut by_gpu = BTreeMap::<String, f64>::new();
     for row in stored["rows"].as_array().unwrap() {
@@ -56,6 +61,30 @@ pub fn judge_node(life: &Life) {
             .for_each(|it| it.billed.start = (it.least.measured).min(it.billed.start));
     }
     judge_payers(&stored, dues);
+}
+
+/// Only a time without an agent is unwatched, and no time is missing from both.
+fn judge_coverage(life: &Life, bill: &Value) {
+    let had = |faults: &[Fault]| {
+        life.plan
+            .events
+            .iter()
+            .any(|it| matches!(it.1, Event::Begin(fault) if faults.contains(&fault)))
+    };
+    let was_down = had(&[Fault::Crashed, Fault::Stopped, Fault::PowerCut]);
+    for warning in bill["warnings"].as_array().unwrap() {
+        assert!(warning["kind"] == "unwatched" && was_down, "{warning}");
+    }
+    if !life.plan.steps_clock && !had(&[Fault::PowerCut]) {
+        let seconds = |name: &str| bill["coverage"][name].as_f64().unwrap();
+        let all = (GPUS as u64 * (life.plan.span.end - life.plan.span.start) / SECOND) as f64;
+        let known = seconds("watched_seconds") + seconds("unwatched_seconds");
+        assert!(
+            (known - all).abs() <= 2.0 * SAMPLE,
+            "{} of {all} s",
+            bill["coverage"]
+        );
+    }
 }
 
 /// The bill's keys must include `group` and `job`.

@@ -39,12 +39,20 @@ pub fn say(line: &str) {
 
 /// Prints a tool's answer. A reader that has had enough, like `head`, is no error.
 pub fn print(text: &str) -> Result<()> {
-    let mut stdout = io::stdout().lock();
-    match stdout
-        .write_all(text.as_bytes())
-        .and_then(|()| stdout.flush())
+    print_with(|out| Ok(out.write_all(text.as_bytes())?))
+}
+
+pub fn print_with(write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let mut stdout = io::BufWriter::new(io::stdout().lock());
+    let outcome = write(&mut stdout).and_then(|()| Ok(stdout.flush()?));
+    match outcome
+        .as_ref()
+        .err()
+        .and_then(|it| it.downcast_ref::<io::Error>())
+        .map(io::Error::kind)
     {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result.context("can't write to stdout"),
+        Some(io::ErrorKind::BrokenPipe) => Ok(()),
+        Some(_) => outcome.context("can't write to stdout"),
+        None => outcome,
     }
 }

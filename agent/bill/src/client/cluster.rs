@@ -1,11 +1,11 @@
-//! Every agent of a Kubernetes cluster, through port-forwards.
+//! The agents and the archive of a Kubernetes cluster, through port-forwards.
 
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use http::header::HOST;
+use http::header::{ACCEPT, HOST};
 use http::{Request, Response};
 use http_body_util::Empty;
 use hyper::body::Incoming;
@@ -18,8 +18,10 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use super::http::SILENCE_TIMEOUT;
+use crate::ledger::PAGES;
 
-const SELECTOR: &str = "app.kubernetes.io/name=gpuledger";
+const AGENTS: &str = "app.kubernetes.io/name=gpuledger";
+const ARCHIVES: &str = "app.kubernetes.io/name=gpuledger-archive";
 const USUAL_NAMESPACE: &str = "gpuledger";
 const USUAL_PORT: u16 = 9400;
 const NAME: &str = "/metadata/name";
@@ -33,9 +35,9 @@ pub struct Flags {
     #[arg(long)]
     pub cluster: bool,
 
-    /// The kubeconfig's context [default: the current one]
+    /// The kubeconfig's context; repeat it for more clusters [default: the current one]
     #[arg(long, value_name = "NAME")]
-    pub context: Option<String>,
+    pub context: Vec<String>,
 
     /// Where the chart is installed [default: gpuledger, or else the one namespace with agents]
     #[arg(long, value_name = "NAME")]
@@ -44,7 +46,7 @@ pub struct Flags {
 
 impl Flags {
     pub fn check(&self) -> Result<()> {
-        let has_detail = self.context.is_some() || self.agent_namespace.is_some();
+        let has_detail = !self.context.is_empty() || self.agent_namespace.is_some();
         ensure!(
             self.cluster || !has_detail,
             "--context and --agent-namespace need --cluster"
@@ -83,13 +85,13 @@ impl Pod {
     }
 }
 
-/// An agent's pod, and the way to it.
-pub struct Agent<'a> {
+/// The pod of an agent or of an archive, and the way to it.
+pub struct Server<'a> {
     client: &'a Client,
     pod: &'a Pod,
 }
 
-impl Agent<'_> {
+impl Server<'_> {
     pub fn node(&self) -> &str {
         let node = Some(self.pod.text("/spec/nodeName")).filter(|it| !it.is_empty());
         node.unwrap_or(self.pod.text(NAME))
@@ -103,21 +105,72 @@ impl Agent<'_> {
 
     pub async fn get(&self, path: &str) -> Result<Response<Incoming>> {
         let phase = self.pod.text("/status/phase");
-        ensure!(phase == "Running", "its agent is {phase}");
+        ensure!(phase == "Running", "its pod is {phase}");
         get(self.client, self.pod, path).await
     }
 }
 
-/// Runs `ask` for every agent, a few at a time.
-pub async fn ask_all<T>(flags: &Flags, ask: impl AsyncFn(Agent) -> T) -> Result<Vec<T>> {
-    let client = &connect(flags).await?;
-    let pods = find_agents(client, flags.agent_namespace.as_deref()).await?;
-    let answers = stream::iter(&pods).map(|pod| ask(Agent { client, pod }));
-    Ok(answers.buffer_unordered(AT_ONCE).collect().await)
+pub struct Cluster {
+    /// For messages.
+    pub name: String,
+    client: Client,
+    agents: Vec<Pod>,
+    archive: Option<Pod>,
 }
 
-async fn connect(flags: &Flags) -> Result<Client> {
-    let config = match flags.context.clone() {
+impl Cluster {
+    /// One for each context. With `wants_archive`, a cluster that has no agents at the moment will do if it has an archive.
+    pub async fn find_all(flags: &Flags, wants_archive: bool) -> Result<Vec<Cluster>> {
+        let (mut clusters, current) = (Vec::new(), flags.context.is_empty().then_some(None));
+        for context in flags.context.iter().map(Some).chain(current) {
+            let client = connect(context.cloned()).await?;
+            let agents = find_agents(&client, flags.agent_namespace.as_deref()).await;
+            let found = agents.iter().flatten().next().map(|it| it.text(NAMESPACE));
+            let namespace = found
+                .or(flags.agent_namespace.as_deref())
+                .unwrap_or(USUAL_NAMESPACE);
+            let archives = match wants_archive {
+                true => list(&client, &format!("/namespaces/{namespace}"), ARCHIVES).await,
+                false => Ok(Vec::new()),
+            };
+            let has_archive = archives.as_ref().is_ok_and(|it| !it.is_empty());
+            clusters.push(Cluster {
+                name: context.map_or("the cluster".into(), |it| format!("the cluster {it}")),
+                agents: agents.or_else(|error| has_archive.then(Vec::new).ok_or(error))?,
+                archive: archives?
+                    .into_iter()
+                    .max_by_key(|it| it.text("/status/phase") == "Running"),
+                client,
+            });
+        }
+        Ok(clusters)
+    }
+
+    pub fn archive(&self) -> Option<Server<'_>> {
+        Some(Server {
+            client: &self.client,
+            pod: self.archive.as_ref()?,
+        })
+    }
+
+    /// Runs `ask` for the agent of each node that is wanted, a few at a time.
+    pub async fn ask_agents<T>(
+        &self,
+        is_wanted: impl Fn(&str) -> bool,
+        ask: impl AsyncFn(Server) -> T,
+    ) -> Vec<T> {
+        let agents = self.agents.iter().map(|pod| Server {
+            client: &self.client,
+            pod,
+        });
+        let answers =
+            stream::iter(agents.filter(|it| is_wanted(it.node()))).map(|agent| ask(agent));
+        answers.buffer_unordered(AT_ONCE).collect().await
+    }
+}
+
+async fn connect(context: Option<String>) -> Result<Client> {
+    let config = match context {
         context @ Some(_) => {
             let options = KubeConfigOptions {
                 context,
@@ -136,11 +189,11 @@ async fn connect(flags: &Flags) -> Result<Client> {
 
 async fn find_agents(client: &Client, namespace: Option<&str>) -> Result<Vec<Pod>> {
     let first = namespace.unwrap_or(USUAL_NAMESPACE);
-    let found = list(client, &format!("/namespaces/{first}")).await;
+    let found = list(client, &format!("/namespaces/{first}"), AGENTS).await;
     if namespace.is_none()
         && !found.as_ref().is_ok_and(|pods| !pods.is_empty())
         && !found.as_ref().is_err_and(|error| !error.is::<Forbidden>())
-        && let Ok(mut pods) = list(client, "").await
+        && let Ok(mut pods) = list(client, "", AGENTS).await
     {
         // Any tenant can give a pod the label, and serve records of its own. Few may have hostPID.
         pods.retain(|pod| pod.0["spec"]["hostPID"] == true);
@@ -151,13 +204,13 @@ async fn find_agents(client: &Client, namespace: Option<&str>) -> Result<Vec<Pod
         );
         ensure!(
             !pods.is_empty(),
-            "no agent has the label {SELECTOR}, in any namespace"
+            "no agent has the label {AGENTS}, in any namespace"
         );
         return Ok(pods);
     }
     let pods = found.with_context(|| format!("can't list the agents in the namespace {first}"))?;
     if pods.is_empty() {
-        bail!("no pod in the namespace {first} has the label {SELECTOR}: give --agent-namespace");
+        bail!("no pod in the namespace {first} has the label {AGENTS}: give --agent-namespace");
     }
     Ok(pods)
 }
@@ -166,8 +219,8 @@ async fn find_agents(client: &Client, namespace: Option<&str>) -> Result<Vec<Pod
 #[error("{0}. Bind the chart's role for bills to this user, or give --agent-namespace")]
 struct Forbidden(String);
 
-async fn list(client: &Client, scope: &str) -> Result<Vec<Pod>> {
-    let request = Request::get(format!("/api/v1{scope}/pods?labelSelector={SELECTOR}"));
+async fn list(client: &Client, scope: &str, selector: &str) -> Result<Vec<Pod>> {
+    let request = Request::get(format!("/api/v1{scope}/pods?labelSelector={selector}"));
     let reply = timeout(
         SILENCE_TIMEOUT,
         client.request::<Pods>(request.body(Vec::new())?),
@@ -196,7 +249,9 @@ async fn get(client: &Client, pod: &Pod, path: &str) -> Result<Response<Incoming
         connection.await.ok();
         forward.abort();
     });
-    let request = Request::get(path).header(HOST, "localhost");
+    let request = Request::get(path)
+        .header(HOST, "localhost")
+        .header(ACCEPT, PAGES);
     let reply = sender
         .send_request(request.body(Empty::<Bytes>::new())?)
         .await;

@@ -1,6 +1,7 @@
 //! Requests, and replies that are read as they arrive.
 
 use std::io::{self, Read};
+use std::pin::Pin;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -13,6 +14,7 @@ use hyper_rustls::HttpsConnectorBuilder;
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use rustls::{ClientConfig, RootCertStore};
+use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::timeout;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
@@ -44,6 +46,13 @@ pub async fn body(
     reply: impl Future<Output = Result<Response<Incoming>>>,
     limit: Duration,
 ) -> Result<Box<dyn Read + Send>> {
+    Ok(Box::new(SyncIoBridge::new(stream(reply, limit).await?)))
+}
+
+async fn stream(
+    reply: impl Future<Output = Result<Response<Incoming>>>,
+    limit: Duration,
+) -> Result<Pin<Box<dyn AsyncRead + Send>>> {
     let silent = || format!("no answer in {} s", limit.as_secs());
     let reply = timeout(limit, reply).await.ok().with_context(silent)??;
     let (status, body) = (reply.status(), reply.into_body());
@@ -63,9 +72,7 @@ pub async fn body(
         let part = timeout(SILENCE_TIMEOUT, body.try_next()).await?;
         io::Result::Ok(part.map_err(io::Error::other)?.map(|part| (part, body)))
     });
-    Ok(Box::new(SyncIoBridge::new(StreamReader::new(Box::pin(
-        parts,
-    )))))
+    Ok(Box::pin(StreamReader::new(parts)))
 }
 
 /// The same for a body that is small enough to be kept whole.
@@ -73,10 +80,10 @@ pub async fn whole(
     reply: impl Future<Output = Result<Response<Incoming>>>,
     limit: Duration,
 ) -> Result<Vec<u8>> {
-    let mut input = body(reply, limit).await?.take(MAX_WHOLE_BYTES);
-    let read = move || {
-        let mut bytes = Vec::new();
-        input.read_to_end(&mut bytes).map(|_| bytes)
-    };
-    Ok(tokio::task::spawn_blocking(read).await??)
+    let (mut input, mut bytes) = (
+        stream(reply, limit).await?.take(MAX_WHOLE_BYTES),
+        Vec::new(),
+    );
+    input.read_to_end(&mut bytes).await?;
+    Ok(bytes)
 }

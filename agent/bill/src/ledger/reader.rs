@@ -1,63 +1,98 @@
-//! Reads a ledger, also while an agent writes it.
+//! Reads a ledger or an archive, also while it is written.
+//!
+//! Each page is a transaction of its own, because a slow reader that held one would make SQLite's log grow.
 
-use std::collections::hash_map::Entry;
-use std::ops::{ControlFlow, Range};
-use std::path::Path;
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::fs;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 
-use foldhash::HashMap;
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, OpenFlags, Row};
+use tempfile::TempDir;
 use uuid::Uuid;
 
-use super::error::Error;
-use super::rows::{self, Id, Labels, Unsigned, signed};
-use super::{FILE_NAME, formats};
-use crate::model::{Date, Label, Record, Run};
-
-const PAGE: u64 = 256;
-/// How many sets of labels a scan remembers.
-const MAX_KNOWN: usize = 16_384;
+use super::rows::{self, Id, Unsigned, signed};
+use super::{Eras, Error, FileKind, Page, Stored, formats};
+use crate::model::{DAY_MS, Date, Member, Number, Outline, Overview, Record};
 
 pub struct Reader {
     connection: Connection,
-    pub ledger: Uuid,
-    /// The last sequence number that has been looked at. `None` once all is read.
-    after: Option<u64>,
+    pub kind: FileKind,
+    pub version: u32,
+    pub eras: Eras,
+    /// Whether SQLite's log of the latest changes should lie beside the file, and doesn't.
+    pub lacks_log: bool,
+    /// The key of the last row that has been read. A ledger's has only its first part.
+    after: [i64; 4],
+    /// An archive's open records and overview. They are read first, so that no record can close unseen.
+    last_page: Option<Page>,
+    _scratch: Option<TempDir>,
 }
 
 impl Reader {
-    /// It changes no byte of the file, whatever that holds.
-    pub fn open(folder: &Path) -> Result<Reader, Error> {
-        Reader::open_file(&folder.join(FILE_NAME), OpenFlags::empty())
+    /// Opens the file that an agent or an archive has in its folder. It changes no byte of it.
+    pub fn open(file: &Path) -> Result<Reader, Error> {
+        let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        Reader::new(Connection::open_with_flags(file, flags)?)
     }
 
-    /// Opens a file of any name, even in a folder that can't be written.
+    /// Opens a file of any name, even in a folder that can't be written, and leaves nothing beside it.
     pub fn open_copy(file: &Path) -> Result<Reader, Error> {
-        let file = std::fs::canonicalize(file)?;
-        let mut log = file.clone().into_os_string();
-        log.push("-wal");
-        match Reader::open_file(&file, OpenFlags::empty()) {
-            // SQLite makes a log even to read. That there is none shows that no agent has the file.
-            Err(Error::Sqlite(_)) if !Path::new(&log).exists() => {
-                let path = percent_encode(file.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
-                let uri = format!("file:{path}?immutable=1");
-                Reader::open_file(Path::new(&uri), OpenFlags::SQLITE_OPEN_URI)
-            }
-            opened => opened,
+        let file = fs::canonicalize(file)?;
+        let beside = |file: &Path, suffix: &str| {
+            let mut name = file.as_os_str().to_owned();
+            name.push(suffix);
+            PathBuf::from(name)
+        };
+        if !beside(&file, "-wal").exists() {
+            // Nothing has the file open. SQLite would make a log even to read it, unless it is told so.
+            let path = percent_encode(file.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
+            let flags = OpenFlags::SQLITE_OPEN_READ_ONLY
+                | OpenFlags::SQLITE_OPEN_URI
+                | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+            let reader = Reader::new(Connection::open_with_flags(
+                format!("file:{path}?immutable=1"),
+                flags,
+            )?)?;
+            let mut header = [0; 19];
+            std::io::Read::read_exact(&mut fs::File::open(&file)?, &mut header)?;
+            return Ok(Reader {
+                lacks_log: header[18] == 2,
+                ..reader
+            });
         }
+        if beside(&file, "-shm").exists() {
+            return Reader::open(&file);
+        }
+        // SQLite would make the log's index beside the file.
+        let scratch = TempDir::new()?;
+        let copy = scratch.path().join("copy");
+        for suffix in ["", "-wal"] {
+            fs::copy(beside(&file, suffix), beside(&copy, suffix))?;
+        }
+        Ok(Reader {
+            _scratch: Some(scratch),
+            ..Reader::open(&copy)?
+        })
     }
 
-    fn open_file(file: &Path, flags: OpenFlags) -> Result<Reader, Error> {
-        let flags = flags | OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let connection = Connection::open_with_flags(file, flags)?;
+    fn new(connection: Connection) -> Result<Reader, Error> {
         connection.execute_batch("PRAGMA cache_size = -256; PRAGMA temp_store = MEMORY")?;
-        formats::check(&connection)?;
-        let Id(ledger) = connection.query_one("SELECT id FROM ledger", [], |row| row.get(0))?;
+        let (kind, version) = formats::check(&connection)?;
+        let eras = match kind {
+            FileKind::Ledger => Eras::read(&connection, version)?,
+            FileKind::Archive => Eras::default(),
+        };
         Ok(Reader {
             connection,
-            ledger,
-            after: Some(0),
+            kind,
+            version,
+            eras,
+            lacks_log: false,
+            after: [i64::MIN; 4],
+            last_page: None,
+            _scratch: None,
         })
     }
 
@@ -73,7 +108,7 @@ impl Reader {
         }
     }
 
-    /// How many records there are, and how many of them no collector has acknowledged.
+    /// How many records a ledger has, and how many of them no collector has acknowledged.
     pub fn count(&self) -> Result<(u64, u64), Error> {
         let query = "SELECT (SELECT count(*) FROM records), (SELECT count(*) FROM undelivered)";
         let (Unsigned(all), Unsigned(undelivered)) =
@@ -81,104 +116,157 @@ impl Reader {
         Ok((all, undelivered))
     }
 
-    /// The next records that start in `period`, by their numbers. The last page ends with the open ones.
-    ///
-    /// Each page is a transaction of its own: a slow reader that held one would make the log grow.
-    pub fn next_page(&mut self, period: &Range<Date>) -> Result<Option<Vec<Record>>, Error> {
-        let Some(after) = self.after else {
-            return Ok(None);
-        };
-        let (from, to) = (period.start.0, period.end.0);
-        let within = "WHERE start_time >= ? AND start_time < ?";
-        let next = format!("{within} AND sequence > ? ORDER BY sequence LIMIT ?");
-        let transaction = self.connection.transaction()?;
-        let mut records = rows::select(
-            &transaction,
-            Some(self.ledger),
-            &next,
-            [from, to, after, PAGE].map(signed),
-        )?;
-        let last = records
-            .get(PAGE as usize - 1)
-            .and_then(|record| record.number);
-        self.after = last.map(|number| number.sequence);
-        if self.after.is_none() {
-            records.extend(rows::select(
+    /// Has a ledger's next page begin after the record with this number, if it has that and the digest is the same.
+    pub fn resume_after(&mut self, number: Number, digest: u64) -> Result<(), Error> {
+        let key = self.eras.key(number).unwrap_or(i64::MIN);
+        let found = rows::closed(&self.connection, &self.eras, "WHERE sequence = ?", [key])?.pop();
+        let is_same = found.is_some_and(|record| {
+            Stored {
+                ledger: number.ledger,
+                record,
+            }
+            .digest()
+                == digest
+        });
+        if is_same {
+            self.after[0] = key;
+        }
+        Ok(())
+    }
+
+    /// Up to `most` more closed records that start in `period`. The last page ends with the open records of any period.
+    pub fn next_page(&mut self, period: &Range<Date>, most: usize) -> Result<Page, Error> {
+        let [from, to, limit] = [period.start.0, period.end.0, most as u64].map(signed);
+        let transaction = self.connection.unchecked_transaction()?;
+        let (records, last_page);
+        if self.kind == FileKind::Ledger {
+            let next = "WHERE start_time >= ? AND start_time < ? AND sequence > ? ORDER BY sequence LIMIT ?";
+            let closed = rows::closed(
                 &transaction,
-                None,
-                within,
-                [from, to].map(signed),
-            )?);
-        }
-        Ok(Some(records))
-    }
-
-    /// The numbers of its closed records.
-    pub fn numbers(&self) -> Result<Vec<Run>, Error> {
-        let query = "SELECT sequence, start_time, end_time FROM records ORDER BY sequence";
-        let (mut query, mut runs) = (self.connection.prepare(query)?, Vec::new());
-        for row in query.query_map([], |row| row.try_into())? {
-            let (Unsigned(sequence), Unsigned(start), Unsigned(end)) = row?;
-            extend(&mut runs, Run::of(sequence, Date(start), Date(end)));
-        }
-        Ok(runs)
-    }
-
-    /// Gives `take` each record that starts or runs in `period`, in one transaction, and returns the numbers of all.
-    ///
-    /// For speed a record comes without its labels, and with what `describe` made of them.
-    pub fn scan<T>(
-        &mut self,
-        period: &Range<Date>,
-        mut describe: impl FnMut(&[Label]) -> T,
-        mut take: impl FnMut(&T, Record) -> ControlFlow<()>,
-    ) -> Result<Vec<Run>, Error> {
-        let transaction = self.connection.transaction()?;
-        let mut labels = transaction.prepare("SELECT json FROM labels WHERE id = ?")?;
-        let (mut known, mut runs) = (HashMap::<i64, T>::default(), Vec::new());
-        let columns = rows::columns(&transaction)?;
-        let no_labels: Arc<[Label]> = Arc::new([]);
-        for (sequence, table) in [
-            ("sequence", "records ORDER BY sequence"),
-            ("NULL", "open_records"),
-        ] {
-            let mut query =
-                transaction.prepare(&format!("SELECT {sequence}, NULL, {columns} FROM {table}"))?;
-            let mut rows = query.query([])?;
-            while let Some(row) = rows.next()? {
-                let record = rows::record_in(row, self.ledger, no_labels.clone())?;
-                if let Some(number) = record.number {
-                    extend(
-                        &mut runs,
-                        Run::of(number.sequence, record.start, record.end),
-                    );
+                &self.eras,
+                next,
+                [from, to, self.after[0], limit],
+            )?;
+            self.after[0] = closed
+                .last()
+                .and_then(|it| self.eras.key(it.number?))
+                .unwrap_or(self.after[0]);
+            let present = self.eras.present();
+            let store = |record: Record| Stored {
+                ledger: record.number.map_or(present, |it| it.ledger),
+                record,
+            };
+            records = Vec::from_iter(closed.into_iter().map(store));
+            last_page = match records.len() < most {
+                true => Some(Page {
+                    records: rows::open(&transaction)?.into_iter().map(store).collect(),
+                    ..Page::default()
+                }),
+                false => None,
+            };
+        } else {
+            let mut ledgers =
+                transaction.prepare_cached("SELECT uuid FROM ledgers WHERE id = ?")?;
+            let mut known = (0, Uuid::nil());
+            let mut ledger = |id: i64| {
+                if known.0 != id {
+                    known = (id, ledgers.query_one([id], |row| row.get::<_, Id>(0))?.0);
                 }
-                if record.start >= period.end || record.start.max(record.end) < period.start {
-                    continue;
-                }
-                if known.len() > MAX_KNOWN {
-                    known.clear();
-                }
-                let described = match known.entry(row.get(2)?) {
-                    Entry::Occupied(known) => known.into_mut(),
-                    Entry::Vacant(new) => {
-                        let Labels(labels) = labels.query_one([new.key()], |row| row.get(0))?;
-                        new.insert(describe(&labels))
-                    }
+                Ok::<_, rusqlite::Error>(known.1)
+            };
+            if self.last_page.is_none() {
+                let open = |row: &Row, record| {
+                    Ok(Stored {
+                        ledger: ledger(row.get(0)?)?,
+                        record,
+                    })
                 };
-                if take(described, record).is_break() {
-                    return Ok(runs);
-                }
+                let records = rows::select(&transaction, ("ledger,", "open_records"), [], open)?;
+                self.last_page = Some(Page {
+                    records,
+                    overview: overview_of_archive(&transaction)?,
+                    ..Page::default()
+                });
+                self.after[0] = from / DAY_MS as i64;
+            }
+            let next = "records WHERE (day, ledger, sequence, digest) > (?, ?, ?, ?) AND day <= ? AND start_time >= ? AND start_time < ?
+                ORDER BY day, ledger, sequence, digest LIMIT ?";
+            let values = [&self.after[..], &[to / DAY_MS as i64, from, to, limit]].concat();
+            let closed = |row: &Row, record: Record| {
+                self.after = [row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?];
+                let number = Number {
+                    ledger: ledger(self.after[1])?,
+                    sequence: self.after[2] as u64,
+                };
+                Ok(Stored {
+                    ledger: number.ledger,
+                    record: Record {
+                        number: Some(number),
+                        ..record
+                    },
+                })
+            };
+            let keys = "day, ledger, sequence, digest,";
+            records = rows::select(
+                &transaction,
+                (keys, next),
+                rusqlite::params_from_iter(values),
+                closed,
+            )?;
+            last_page = self.last_page.take_if(|_| records.len() < most);
+        }
+        let is_last = last_page.is_some();
+        let mut page = last_page.unwrap_or_default();
+        page.records.splice(..0, records);
+        Ok(Page { is_last, ..page })
+    }
+
+    /// For a ledger this reads every record, so it must come before any page is read.
+    pub fn overview(mut self) -> Result<Overview, Error> {
+        if self.kind == FileKind::Archive {
+            return Ok(overview_of_archive(&self.connection)?);
+        }
+        let mut outlines = BTreeMap::from([(self.eras.present(), Outline::default())]);
+        loop {
+            let page = self.next_page(&Date::ALL, 1024)?;
+            for Stored { ledger, record } in &page.records {
+                outlines.entry(*ledger).or_default().add(record);
+            }
+            if page.is_last {
+                break;
             }
         }
-        Ok(runs)
+        let mut outlines = Vec::from_iter(outlines);
+        outlines.sort_by_key(|it| it.0 != self.eras.present());
+        let name = |(id, outline): (Uuid, Outline)| Outline {
+            ledger: id.to_string().into(),
+            ..outline
+        };
+        Ok(Overview {
+            outlines: outlines.into_iter().map(name).collect(),
+            members: Vec::new(),
+        })
     }
 }
 
-/// `next` comes after all of `runs`.
-fn extend(runs: &mut Vec<Run>, next: Run) {
-    match runs.last_mut().filter(|run| run.last + 1 == next.first) {
-        Some(run) => run.absorb(&next),
-        None => runs.push(next),
-    }
+fn overview_of_archive(connection: &Connection) -> rusqlite::Result<Overview> {
+    let outline = |row: &Row| row.get(0).map(|rows::Json(outline)| outline);
+    let member = |row: &Row| {
+        let date = |column| {
+            row.get(column)
+                .map(|it: Option<Unsigned>| it.map(|it| Date(it.0)))
+        };
+        Ok(Member {
+            node: row.get(0)?,
+            since: date(1)?.unwrap_or_default(),
+            heard: date(2)?,
+            gone: date(3)?,
+        })
+    };
+    let mut outlines = connection.prepare("SELECT outline FROM ledgers")?;
+    let mut members = connection.prepare("SELECT node, since, heard, gone FROM members")?;
+    Ok(Overview {
+        outlines: outlines.query_map([], outline)?.collect::<Result<_, _>>()?,
+        members: members.query_map([], member)?.collect::<Result<_, _>>()?,
+    })
 }

@@ -1,5 +1,6 @@
 //! Records, marks and labels as rows, and back.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,9 +9,9 @@ use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, Value, ValueRef};
 use rusqlite::{Connection, Params, Result, Row, params, params_from_iter};
 use uuid::Uuid;
 
+use super::Eras;
 use crate::model::{
-    Date, Figure, Label, Mark, Marked, Millijoules, Moment, Number, Record, Text, Time, Totals,
-    nanos,
+    Date, Figure, Label, Mark, Marked, Millijoules, Moment, Record, Text, Time, Totals, nanos,
 };
 
 /// A record's columns. In a ledger of an earlier format, NULL stands for each figure that it lacks.
@@ -44,13 +45,9 @@ impl LabelIds {
         let id = match self.earlier.remove(labels) {
             Some(id) => id,
             None => {
-                let object: serde_json::Value = labels
-                    .iter()
-                    .map(|(key, value)| (&**key, &**value))
-                    .collect();
                 let mut insert =
                     connection.prepare_cached("INSERT INTO labels (json) VALUES (?)")?;
-                insert.insert([object.to_string()])?
+                insert.insert([labels_json(labels)])?
             }
         };
         self.current.insert(labels.clone(), id);
@@ -67,6 +64,29 @@ impl LabelIds {
         let ids = self.earlier.values().chain(self.current.values());
         ids.copied().collect::<serde_json::Value>().to_string()
     }
+}
+
+pub fn labels_json(labels: &[Label]) -> String {
+    let object = labels.iter().map(|(key, value)| (&**key, &**value));
+    serde_json::Value::from_iter(object).to_string()
+}
+
+/// The values for the [`columns`], given the row of the record's labels.
+pub fn values(labels: i64, record: &Record) -> impl Iterator<Item = Value> {
+    let dates = [Some(record.start.0), Some(record.end.0)].into_iter();
+    let amounts = dates.chain(record.figures().map(|(.., amount)| amount));
+    [labels.into()]
+        .into_iter()
+        .chain(amounts.map(|amount| amount.map(signed).into()))
+}
+
+/// A statement that inserts the values of `keys`, which are columns with a comma after each, and then the [`values`].
+pub fn insert(connection: &Connection, table: &str, keys: &str) -> Result<String> {
+    let places = vec!["?"; keys.matches(',').count() + 3 + Figure::ALL.len()].join(", ");
+    Ok(format!(
+        "INSERT OR IGNORE INTO {table} ({keys} {}) VALUES ({places})",
+        columns(connection)?
+    ))
 }
 
 /// SQLite's integers are signed.
@@ -95,12 +115,21 @@ impl FromSql for Id {
     }
 }
 
+pub struct Json<T>(pub T);
+
+impl<T: serde::de::DeserializeOwned> FromSql for Json<T> {
+    fn column_result(value: ValueRef) -> FromSqlResult<Json<T>> {
+        serde_json::from_str(value.as_str()?)
+            .map(Json)
+            .map_err(FromSqlError::other)
+    }
+}
+
 pub struct Labels(pub Arc<[Label]>);
 
 impl FromSql for Labels {
     fn column_result(value: ValueRef) -> FromSqlResult<Labels> {
-        let object: BTreeMap<String, Text> =
-            serde_json::from_str(value.as_str()?).map_err(FromSqlError::other)?;
+        let Json::<BTreeMap<String, Text>>(object) = Json::column_result(value)?;
         Ok(Labels(
             object
                 .into_iter()
@@ -117,22 +146,12 @@ pub fn insert_records(
     ids: &mut LabelIds,
     records: &[Record],
 ) -> Result<()> {
-    let columns = columns(connection)?;
-    let places = ["?"; 3 + Figure::ALL.len()].join(", ");
-    let mut closed = connection.prepare_cached(&format!(
-        "INSERT OR IGNORE INTO records (sequence, {columns}) VALUES (?, {places})"
-    ))?;
-    let mut open = connection.prepare_cached(&format!(
-        "INSERT INTO open_records ({columns}) VALUES ({places})"
-    ))?;
+    let mut closed = connection.prepare_cached(&insert(connection, "records", "sequence,")?)?;
+    let mut open = connection.prepare_cached(&insert(connection, "open_records", "")?)?;
     let mut undelivered =
         connection.prepare_cached("INSERT OR IGNORE INTO undelivered VALUES (?)")?;
     for record in records {
-        let dates = [Some(record.start.0), Some(record.end.0)].into_iter();
-        let amounts = dates.chain(record.figures().map(|(.., amount)| amount));
-        let values = [Value::from(ids.get(connection, &record.labels)?)]
-            .into_iter()
-            .chain(amounts.map(|amount| amount.map(signed).into()));
+        let values = values(ids.get(connection, &record.labels)?, record);
         match record.number.map(|number| signed(number.sequence)) {
             Some(sequence) => {
                 closed.execute(params_from_iter(
@@ -146,50 +165,74 @@ pub fn insert_records(
     Ok(())
 }
 
-/// The closed records of a `ledger`, or else the open ones. `rest` is the statement from `WHERE` on.
-pub fn select(
+/// Gives `take` each record that a query picks, still without its number, and the row that it came from.
+///
+/// `keys` are the row's first columns, each with a comma after it. `rest` is the statement from the table's name on.
+pub fn select<T>(
     connection: &Connection,
-    ledger: Option<Uuid>,
+    (keys, rest): (&str, &str),
+    values: impl Params,
+    mut take: impl FnMut(&Row, Record) -> Result<T>,
+) -> Result<Vec<T>> {
+    let first = keys.matches(',').count();
+    let mut query = connection.prepare_cached(&format!(
+        "SELECT {keys} {} FROM {rest}",
+        columns(connection)?
+    ))?;
+    let mut find_labels = connection.prepare_cached("SELECT json FROM labels WHERE id = ?")?;
+    let mut known = foldhash::HashMap::<i64, Arc<[Label]>>::default();
+    let record = |row: &Row| {
+        let labels = match known.entry(row.get(first)?) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => {
+                let Labels(labels) = find_labels.query_one([new.key()], |row| row.get(0))?;
+                new.insert(labels).clone()
+            }
+        };
+        let [start, end] =
+            [1, 2].map(|column| row.get(first + column).map(|Unsigned(date)| Date(date)));
+        let mut gained = Totals::default();
+        for (column, &figure) in (first + 3..).zip(Figure::ALL) {
+            if let Some(Unsigned(amount)) = row.get(column)? {
+                gained.add(figure, amount);
+            }
+        }
+        take(
+            row,
+            Record {
+                number: None,
+                labels,
+                start: start?,
+                end: end?,
+                gained,
+            },
+        )
+    };
+    query.query_map(values, record)?.collect()
+}
+
+/// A ledger's closed records. `rest` is the statement from `WHERE` on.
+pub fn closed(
+    connection: &Connection,
+    eras: &Eras,
     rest: &str,
     values: impl Params,
 ) -> Result<Vec<Record>> {
-    let (sequence, table) = ledger.map_or(("NULL", "open_records"), |_| ("sequence", "records"));
-    let columns = columns(connection)?;
-    let query = format!(
-        "SELECT {sequence}, json, {columns} FROM {table} LEFT JOIN labels ON labels.id = labels {rest}"
-    );
-    let mut known: HashMap<i64, Arc<[Label]>> = HashMap::new();
-    let record = |row: &Row| {
-        let labels = match known.get(&row.get(2)?) {
-            Some(labels) => labels.clone(),
-            None => row.get::<_, Labels>(1)?.0,
-        };
-        known.insert(row.get(2)?, labels.clone());
-        record_in(row, ledger.unwrap_or_default(), labels)
-    };
-    connection
-        .prepare_cached(&query)?
-        .query_map(values, record)?
-        .collect()
+    select(
+        connection,
+        ("sequence,", &format!("records {rest}")),
+        values,
+        |row, record| {
+            Ok(Record {
+                number: Some(eras.number(row.get(0)?)),
+                ..record
+            })
+        },
+    )
 }
 
-/// The row has the sequence, any one column, and the [`columns`].
-pub fn record_in(row: &Row, ledger: Uuid, labels: Arc<[Label]>) -> Result<Record> {
-    let amount = |column: usize| {
-        row.get(column)
-            .map(|it: Option<Unsigned>| it.map(|it| it.0))
-    };
-    let mut record = Record {
-        number: amount(0)?.map(|sequence| Number { ledger, sequence }),
-        labels,
-        start: Date(row.get::<_, Unsigned>(3)?.0),
-        end: Date(row.get::<_, Unsigned>(4)?.0),
-        gained: Totals::default(),
-    };
-    for (column, &figure) in (5..).zip(Figure::ALL) {
-        record.gained.extend([(figure, amount(column)?)]);
-    }
-    Ok(record)
+pub fn open(connection: &Connection) -> Result<Vec<Record>> {
+    select(connection, ("", "open_records"), [], |_, record| Ok(record))
 }
 
 pub fn insert_marks(connection: &Connection, ids: &mut LabelIds, marks: &[Mark]) -> Result<()> {

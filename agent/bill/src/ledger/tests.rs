@@ -11,10 +11,14 @@ use crate::model::{ACCOUNT_EVENT, Date, Figure, Record};
 use crate::report::read::{clickhouse, entries_in};
 
 fn records(folder: &std::path::Path) -> Vec<Record> {
-    let page = Reader::open(folder)
+    let page = Reader::open(&folder.join(FILE_NAME))
         .unwrap()
-        .next_page(&(Date(0)..Date(u64::MAX)));
-    page.unwrap().unwrap()
+        .next_page(&Date::ALL, 1000)
+        .unwrap();
+    let page = Page::read(&mut &page.encode()[..]).unwrap();
+    let mut records = Vec::from_iter(page.records.into_iter().map(|it| it.record));
+    records.sort_by_key(|it| it.number.map(|it| it.sequence));
+    records
 }
 
 #[test]
@@ -30,10 +34,16 @@ fn a_new_figure_takes_one_row_and_one_migration() {
     assert!(old.len() > 10 && old.iter().all(|it| it.gained.get(Figure::Carbon).is_none()));
 
     let mut connection = Connection::open(&file).unwrap();
-    migrate(&mut connection).unwrap();
+    FileKind::Ledger.migrate(&mut connection).unwrap();
+    let mut archive = Connection::open_in_memory().unwrap();
+    FileKind::Archive.migrate(&mut archive).unwrap();
+    assert_eq!(
+        rows::columns(&archive).unwrap(),
+        rows::columns(&connection).unwrap()
+    );
     assert_eq!(format!("{:?}", records(folder)), format!("{old:?}"));
 
-    let mut record = old.into_iter().find(Record::is_of_account).unwrap();
+    let mut record = old.into_iter().rfind(Record::is_of_account).unwrap();
     record.number.as_mut().unwrap().sequence = 999;
     record.gained.add(Figure::Carbon, 1500);
     insert_records(&connection, &mut LabelIds::default(), &[record]).unwrap();

@@ -71,6 +71,11 @@ figures! {
     MemoryPeak: "memory_peak", "gpu.workload.memory.peak", "", WHOLE, Largest;
     DeviceMemory: "device_memory", "gpu.device.memory.limit", "", WHOLE, Largest;
     MemoryTime: "memory_time", "gpu.workload.memory.time", "", WHOLE, Sum;
+    Unresolved: "unresolved", "", "gpu.device.unresolved.time", SECONDS, Rare;
+    RecordInterval: "record_interval", "", "gpu.record.interval", SECONDS, Largest;
+    Uptime: "uptime", "", "gpu.run.start.uptime", WHOLE, Largest;
+    OwnersAtStop: "owners_at_stop", "", "gpu.run.stop.owners", WHOLE, Largest;
+    Skipped: "skipped", "", "gpu.clock.skipped.time", WHOLE, Largest;
     // With its migration, this row shows in `ledger/tests.rs` that a new figure takes nothing more.
     #[cfg(test)]
     Carbon: "carbon", "gpu.workload.carbon", "", 1000, Sum;
@@ -98,15 +103,19 @@ impl Figure {
 
 /// An amount of each figure. A figure is unknown until an amount has been added, be that 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Totals([Option<u64>; Figure::ALL.len()]);
+pub struct Totals {
+    amounts: [u64; Figure::ALL.len()],
+    is_known: [bool; Figure::ALL.len()],
+}
 
 impl Totals {
     pub fn add(&mut self, figure: Figure, amount: u64) {
-        let total = self.0[figure as usize].get_or_insert(0);
+        let total = &mut self.amounts[figure as usize];
         *total = match figure.description().kind {
             Kind::Largest => amount.max(*total),
             _ => amount.saturating_add(*total),
         };
+        self.is_known[figure as usize] = true;
     }
 
     pub fn absorb(&mut self, other: Totals) {
@@ -115,13 +124,12 @@ impl Totals {
 
     /// An unknown figure stays unknown.
     pub fn take_off(&mut self, figure: Figure, amount: Option<u64>) {
-        if let Some(total) = &mut self.0[figure as usize] {
-            *total = total.saturating_sub(amount.unwrap_or(0));
-        }
+        let total = &mut self.amounts[figure as usize];
+        *total = total.saturating_sub(amount.unwrap_or(0));
     }
 
     pub fn get(&self, figure: Figure) -> Option<u64> {
-        self.0[figure as usize]
+        self.is_known[figure as usize].then_some(self.amounts[figure as usize])
     }
 
     /// The amount as records and metrics show it, by the figure's [`Kind`].

@@ -7,6 +7,9 @@ use super::{Device, Text};
 pub type Label = (Cow<'static, str>, Text);
 
 pub const NODE_NAME: &str = "k8s.node.name";
+pub const CLUSTER_NAME: &str = "k8s.cluster.name";
+/// A node label's key follows this.
+pub const NODE_LABEL: &str = "k8s.node.label.";
 pub const OWNER_KIND: &str = "gpu.owner.kind";
 pub const DEVICE_ID: &str = "hw.id";
 pub const MODEL: &str = "hw.model";
@@ -82,5 +85,13 @@ pub fn label<'a>(labels: &'a [Label], key: &str) -> Option<&'a Text> {
 /// Whether a label is one of those that name an owner.
 pub fn names_owner(key: &str) -> bool {
     [OWNER_KIND, WORKLOAD_KIND, WORKLOAD_NAME].contains(&key)
-        || !(key == NODE_NAME || key.starts_with("hw.") || key.starts_with("gpu."))
+        || !(key == NODE_NAME
+            || names_site(key)
+            || key.starts_with("hw.")
+            || key.starts_with("gpu."))
+}
+
+/// Whether a label is the cluster's name or a node's label. Only records have those.
+pub fn names_site(key: &str) -> bool {
+    key == CLUSTER_NAME || key.starts_with(NODE_LABEL)
 }

@@ -9,7 +9,9 @@ mod label_values;
 mod labels;
 mod listing;
 pub mod name;
+mod outline;
 mod record;
+mod spans;
 
 pub use device::*;
 pub use division::*;
@@ -19,4 +21,6 @@ pub use ids::*;
 pub use label_values::*;
 pub use labels::*;
 pub use listing::*;
+pub use outline::*;
 pub use record::*;
+pub use spans::*;

@@ -103,54 +103,20 @@ impl Number {
     }
 }
 
-/// The numbers that a ledger has, as `/records/numbers` gives them.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Numbers {
-    pub ledger: Text,
-    pub runs: Vec<Run>,
-}
-
-/// Records whose numbers follow each other. Its dates tell when the gaps beside it were.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Run {
-    pub first: u64,
-    pub last: u64,
-    pub earliest_start: Date,
-    /// When the first and the last ended.
-    pub first_end: Date,
-    pub last_end: Date,
-}
-
-impl Run {
-    pub fn of(sequence: u64, start: Date, end: Date) -> Run {
-        Run {
-            first: sequence,
-            last: sequence,
-            earliest_start: start,
-            first_end: end,
-            last_end: end,
-        }
-    }
-
-    /// `other` must leave no gap.
-    pub fn absorb(&mut self, other: &Run) {
-        if other.first < self.first {
-            (self.first, self.first_end) = (other.first, other.first_end);
-        }
-        if other.last > self.last {
-            (self.last, self.last_end) = (other.last, other.last_end);
-        }
-        self.earliest_start = self.earliest_start.min(other.earliest_start);
-    }
-}
-
 /// Milliseconds since 1970.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Date(pub u64);
 
 pub const HOUR_MS: u64 = 3_600_000;
+pub const HOUR_NS: u64 = HOUR_MS * 1_000_000;
+pub const DAY_MS: u64 = 24 * HOUR_MS;
 
 impl Date {
+    /// The period that has every date.
+    pub const ALL: std::ops::Range<Date> = Date(0)..Date(i64::MAX as u64);
+
     /// The start of the UTC hour that the date is in.
     pub fn hour(self) -> Date {
         Date(self.0 / HOUR_MS * HOUR_MS)
@@ -198,6 +164,8 @@ pub struct Checkpoint {
     /// The open records, as they would be closed now.
     pub open: Vec<Record>,
     pub marks: Vec<Mark>,
+    /// For the checkpoint that a run begins from: whether the machine has been up since it was taken.
+    pub is_of_this_boot: bool,
 }
 
 /// How far something has been billed, so that the next run can bill the time between.

@@ -14,7 +14,7 @@ use anyhow::{Context, Result};
 
 use self::flags::Output;
 use crate::cli::{print, say};
-use crate::client::cluster::{Agent, ask_all};
+use crate::client::cluster::{Cluster, Server};
 use crate::client::http::whole;
 use crate::model::{Condition, Listing};
 
@@ -46,13 +46,16 @@ pub fn show(listings: &[Listing], missing: &[String], flags: &Flags) -> Result<E
 
 pub async fn of_cluster(flags: &Flags) -> Result<ExitCode> {
     let limit = flags.wait.max(PORT_FORWARD_TIMEOUT);
-    let ask = async |agent: Agent| {
+    let ask = async |agent: Server| {
         (
             agent.node().to_owned(),
             whole(agent.get(PROCESSES), limit).await,
         )
     };
-    let mut replies = ask_all(&flags.cluster, ask).await?;
+    let mut replies = Vec::new();
+    for cluster in Cluster::find_all(&flags.cluster, false).await? {
+        replies.extend(cluster.ask_agents(|_| true, &ask).await);
+    }
     replies.sort_by(|a, b| a.0.cmp(&b.0));
     let (mut listings, mut missing, agents) = (Vec::new(), Vec::new(), replies.len());
     for (node, reply) in replies {

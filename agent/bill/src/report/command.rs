@@ -1,61 +1,51 @@
-//! `gpuledger report`: reads each source in turn, and prints the bill.
+//! `gpuledger report`: makes the query, has the sources read, and prints the bill.
 
-use std::convert::Infallible;
-use std::io::{self, IsTerminal, Write};
-use std::path::{Path, PathBuf};
+use std::ops::Range;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail, ensure};
-use jiff::Timestamp;
-use tokio::task::spawn_blocking;
+use anyhow::{Result, anyhow, ensure};
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ToSpan};
 
 use super::bill::Bill;
-use super::flags::{Flags, Format};
+use super::filters::Conditions;
+use super::flags::{Flags, Format, Unallocated};
 use super::keys::Key;
 use super::prices::Prices;
-use super::query::Query;
-use super::read::{self, Intake, clickhouse};
-use super::{dates, print};
-use crate::cli::{WrongUsage, say};
-use crate::client::cluster;
+use super::print::Sheet;
+use super::query::{Query, View};
+use super::rates::RatesFile;
+use super::read::Intake;
+use super::{dates, sources, split};
+use crate::cli::{WrongUsage, print_with, say};
+use crate::model::{DAY_MS, Date};
 
-enum Source<'a> {
-    /// The state folder, for want of any other.
-    Local(PathBuf),
-    Path(PathBuf),
-    Stdin,
-    Agent(String),
-    Cluster(&'a cluster::Flags),
-    ClickHouse(clickhouse::Server),
-}
+/// How many rows a table of waste shows, unless it is told otherwise.
+const TOP_WASTE: usize = 20;
 
 pub async fn report(flags: Flags) -> Result<ExitCode> {
-    let query = query(&flags).map_err(WrongUsage)?;
-    let prices = prices(&flags).map_err(WrongUsage)?;
-    let sources = sources(&flags).map_err(WrongUsage)?;
-    let intake = Arc::new(Intake::new(query.clone()));
-    let outcome = tokio::select! {
-        outcome = read_all(&sources, &intake) => outcome,
-        never = show_progress(&intake) => match never {},
+    let (query, issuer) = query(&flags).map_err(WrongUsage)?;
+    let sources = sources::find(&flags).map_err(WrongUsage)?;
+    let previous = previous_period(&query).filter(|_| flags.output == Format::Html);
+    let has_forecast =
+        query.cell_keys().any(|it| *it == Key::Payer) && query.period().contains(&query.now);
+    let last_week = has_forecast.then(|| Date(query.now.0.saturating_sub(7 * DAY_MS))..query.now);
+    let intake = Arc::new(Intake::with(query, previous, last_week));
+    let names = sources::read(&sources, &intake).await;
+    let names = names.inspect_err(|_| warn(&intake.warnings()))?;
+    let mut bill = intake.bill()?;
+    bill.sources = names;
+    let is_long = flags.waste && flags.output == Format::Table;
+    let sheet = Sheet {
+        top: flags.top.or(is_long.then_some(TOP_WASTE)),
+        ..Sheet::of(&bill, &issuer)
     };
-    set_progress("");
-    if outcome.is_err() {
-        for (kind, message) in intake.warnings() {
-            say(&format!("warning: {}: {message}", kind.name()));
-        }
+    match &flags.split {
+        Some(folder) => split::write(&sheet, flags.output, folder)?,
+        None => print_with(|out| sheet.print(flags.output, out))?,
     }
-    outcome?;
-
-    let bill = Bill::new(intake.take(), query, prices, flags.waste)?;
-    crate::cli::print(&match flags.output {
-        Format::Table => print::table(&bill),
-        Format::Csv => print::csv(&bill)?,
-        Format::Json => print::json(&bill),
-        Format::Focus => print::focus(&bill, &flags.issuer)?,
-    })?;
-    if bill.rows.is_empty() {
+    if bill.rows.is_empty() && !flags.capacity {
         let filters = if flags.filters.is_empty() {
             ""
         } else {
@@ -65,26 +55,141 @@ pub async fn report(flags: Flags) -> Result<ExitCode> {
             "note: no owner has a record that starts in this period{filters}"
         ));
     }
-    if flags.places.cluster.cluster {
-        say(
-            "note: a node that has left the cluster took its ledger with it, and is not in this bill",
-        );
-    }
-    for (kind, message) in &bill.warnings {
-        say(&format!("warning: {}: {message}", kind.name()));
-    }
-    Ok(u8::from(flags.strict && !bill.warnings.is_empty()).into())
+    bill.notes
+        .iter()
+        .chain(&bill.rate_notes)
+        .for_each(|note| say(&format!("note: {note}")));
+    warn(&bill.warnings);
+    let is_over = flags.check_budgets && say_budgets(&bill);
+    let is_refused = flags.strict && bill.warnings.iter().any(|it| !flags.accept.contains(&it.0));
+    Ok(match (is_refused || intake.is_cut_short(), is_over) {
+        (true, _) => ExitCode::FAILURE,
+        (false, true) => 3.into(),
+        (false, false) => ExitCode::SUCCESS,
+    })
 }
 
-fn query(flags: &Flags) -> Result<Query> {
-    let now = Timestamp::now().to_zoned(flags.timezone.clone());
+fn warn(warnings: &[(super::warnings::Kind, String)]) {
+    for (kind, message) in warnings {
+        say(&format!("warning: {}: {message}", kind.name()));
+    }
+}
+
+/// Names the payers who are over their budgets, and says whether there are any.
+fn say_budgets(bill: &Bill) -> bool {
+    let (prices, over) = (
+        bill.prices(),
+        Vec::from_iter(bill.budgets.iter().filter(|it| it.is_over())),
+    );
+    for it in &over {
+        let forecast = it
+            .forecast
+            .map(|it| format!(", and a forecast of {}", prices.money(it)));
+        say(&format!(
+            "over budget: {} has a cost of {} {}{} in {}, for a budget of {}",
+            it.payer,
+            prices.money(it.cost),
+            prices.currency.code,
+            forecast.unwrap_or_default(),
+            Key::Month.at(it.month.start, &bill.query().zone),
+            prices.money(it.budget.unwrap_or(0))
+        ));
+    }
+    !over.is_empty()
+}
+
+/// The month before a month, or else as long a time before the period.
+fn previous_period(query: &Query) -> Option<Range<Date>> {
+    let (from, to) = query.from.zip(query.to)?;
+    if Key::Month.span(from, &query.zone) != (from..to) {
+        return Some(Date(from.0.saturating_sub(to.0 - from.0))..from);
+    }
+    let start = Timestamp::from(from)
+        .to_zoned(query.zone.clone())
+        .checked_sub(1.month());
+    Some(start.ok()?.timestamp().into()..from)
+}
+
+/// The query, and who issues the bill.
+fn query(flags: &Flags) -> Result<(Query, String)> {
+    let read = |path| RatesFile::read(path, flags.timezone.clone(), flags.currency.clone());
+    let file = flags
+        .rates
+        .as_deref()
+        .map(read)
+        .transpose()?
+        .unwrap_or_else(|| RatesFile {
+            currency: flags.currency.clone().unwrap_or_default(),
+            zone: flags.timezone.clone().unwrap_or(TimeZone::UTC),
+            issuer: None,
+            rates: Vec::new(),
+            payers: Vec::new(),
+        });
+    let prices = Prices::new(flags.price.clone(), flags.price_kwh.clone(), file.currency)?;
+    let Range {
+        start: from,
+        end: to,
+    } = period(flags, &file.zone)?;
+    let mut query = Query {
+        from,
+        to,
+        zone: file.zone,
+        conditions: Conditions::new(flags.filters.clone()),
+        basis: flags.bill,
+        prices: Prices {
+            rates: file.rates,
+            payers: file.payers,
+            ..prices
+        },
+        view: match (flags.waste, flags.capacity) {
+            (true, _) => View::Waste,
+            (_, true) => View::Capacity,
+            _ => View::Cost,
+        },
+        spreads: flags.unallocated == Unallocated::Spread,
+        advises: flags.waste || flags.output == Format::Html,
+        ..Query::all(Vec::new())
+    };
+    for key in match &flags.by[..] {
+        // A workload's name is unique only in its namespace.
+        [] if flags.waste => &[Key::Namespace, Key::Workload],
+        [] => &[Key::Group][..],
+        keys => keys,
+    } {
+        if !query.by.contains(key) {
+            query.by.push(key.clone());
+        }
+    }
+    let is_of_payer =
+        query.conditions.keys().any(|it| *it == Key::Payer) && flags.output == Format::Html;
+    if query.view == View::Cost
+        && (flags.check_budgets || is_of_payer || query.by.contains(&Key::Payer))
+    {
+        query.detail.extend([Key::Payer, Key::Month]);
+    }
+    if flags.output == Format::Html {
+        query.detail.extend([Key::Group, Key::Workload, Key::Day]);
+    }
+    check(flags, &query)?;
+    Ok((
+        query,
+        flags
+            .issuer
+            .clone()
+            .or(file.issuer)
+            .unwrap_or("gpuledger".into()),
+    ))
+}
+
+fn period(flags: &Flags, zone: &TimeZone) -> Result<Range<Option<Date>>> {
+    let now = Timestamp::now().to_zoned(zone.clone());
     let time = |flag: &str, text: &Option<String>| {
         let time = |text: &String| {
             dates::time(text, &now).map_err(|why| anyhow!("{flag} is {text:?}: {why}"))
         };
         text.as_ref().map(time).transpose()
     };
-    let (mut from, mut to) = (time("--from", &flags.from)?, time("--to", &flags.to)?);
+    let (from, to) = (time("--from", &flags.from)?, time("--to", &flags.to)?);
     if let Some(text) = &flags.month {
         ensure!(
             from.or(to).is_none(),
@@ -92,7 +197,7 @@ fn query(flags: &Flags) -> Result<Query> {
         );
         let month =
             dates::month(text, &now).map_err(|why| anyhow!("--month is {text:?}: {why}"))?;
-        (from, to) = (Some(month.start), Some(month.end));
+        return Ok(Some(month.start)..Some(month.end));
     }
     if let Some((from, to)) = from.zip(to) {
         ensure!(
@@ -100,122 +205,80 @@ fn query(flags: &Flags) -> Result<Query> {
             "the period from {from} to {to} is empty: --to is excluded"
         );
     }
-    let mut by = Vec::new();
-    for key in match &flags.by[..] {
-        // A workload's name is unique only in its namespace.
-        [] if flags.waste => &[Key::Namespace, Key::Workload],
-        [] => &[Key::Group][..],
-        keys => keys,
-    } {
-        if !by.contains(key) {
-            by.push(key.clone());
-        }
-    }
-    Ok(Query {
-        from,
-        to,
-        zone: flags.timezone.clone(),
-        by,
-        filters: flags.filters.clone(),
-        basis: flags.bill,
-    })
+    Ok(from..to)
 }
 
-fn prices(flags: &Flags) -> Result<Prices> {
-    let prices = Prices::new(flags.price.clone(), flags.price_kwh.clone(), flags.currency)?;
-    if flags.output == Format::Focus {
+/// Refuses the flags that can't go together.
+fn check(flags: &Flags, query: &Query) -> Result<()> {
+    let prices = &query.prices;
+    let is_bill = query.view == View::Cost;
+    let mut keys = query.by.iter().chain(query.conditions.keys());
+    ensure!(
+        prices.hourly.is_empty() || prices.rates.is_empty(),
+        "give the prices by --price or in the rates file, and not both"
+    );
+    ensure!(
+        !prices.payers.is_empty() || keys.all(|it| *it != Key::Payer),
+        "the key payer needs --rates, with a file that has payers"
+    );
+    ensure!(
+        !(flags.waste && flags.capacity),
+        "--waste cannot be used with --capacity"
+    );
+    ensure!(
+        !query.spreads || prices.is_time_priced(),
+        "--unallocated spread needs --rates or --price"
+    );
+    ensure!(
+        !query.spreads || is_bill,
+        "--unallocated spread is for a bill, and not for --waste or --capacity"
+    );
+    if flags.check_budgets {
         ensure!(
-            prices.exist(),
-            "-o focus needs --price: FOCUS has no charge without a cost"
+            prices.payers.iter().any(|it| it.budget.is_some()),
+            "--check-budgets needs --rates, with a payer that has a budget"
         );
-        ensure!(!flags.waste, "FOCUS has no columns for --waste: use -o csv");
+        ensure!(
+            is_bill && prices.exist(),
+            "--check-budgets is for a bill with prices, and not for --waste or --capacity"
+        );
     }
-    Ok(prices)
-}
-
-fn sources(flags: &Flags) -> Result<Vec<Source<'_>>> {
-    let places = &flags.places;
-    let mut sources = Vec::new();
-    for source in &flags.sources {
-        let text = source.to_string_lossy();
-        sources.push(match text.trim().split_once("://") {
-            Some((scheme, rest)) => Source::Agent(format!("{}://{rest}", scheme.to_lowercase())),
-            None if text == "-" => Source::Stdin,
-            None => Source::Path(source.clone()),
-        });
+    if flags.capacity {
+        ensure!(
+            flags.split.is_none() && flags.by.iter().all(|it| *it == Key::Model),
+            "--capacity has a row for each model, and takes no --by or --split"
+        );
+        ensure!(
+            query.conditions.keys().all(Key::is_of_gpu),
+            "capacity has no owner: filter it by cluster, node, node-label, spot, gpu, model or time"
+        );
     }
-    places.cluster.check()?;
-    if places.cluster.cluster {
-        sources.push(Source::Cluster(&places.cluster));
+    match flags.output {
+        Format::Focus => {
+            ensure!(
+                prices.exist(),
+                "-o focus needs --price or --rates: FOCUS has no charge without a cost"
+            );
+            ensure!(
+                prices.currency.is_money(),
+                "FOCUS needs a currency, and {} is none",
+                prices.currency.code
+            );
+            ensure!(
+                is_bill,
+                "FOCUS has no columns for --waste or --capacity: use -o csv"
+            );
+        }
+        Format::Html => ensure!(
+            is_bill,
+            "a statement has the savings already, and the index of --split has the capacity: leave out --waste and --capacity"
+        ),
+        _ => {}
     }
-    if let Some(url) = &places.clickhouse {
-        let password = std::env::var(clickhouse::PASSWORD)
-            .ok()
-            .filter(|it| !it.is_empty());
-        let server = clickhouse::Server::new(url, places.clickhouse_table.as_deref(), password)?;
-        sources.push(Source::ClickHouse(server));
-    }
-    if sources.is_empty() {
-        sources.push(Source::Local(places.state_dir.clone()));
-    }
-    Ok(sources)
-}
-
-async fn read_all(sources: &[Source<'_>], intake: &Arc<Intake>) -> Result<()> {
-    let files = async |path: &Path| {
-        let (path, intake) = (path.to_owned(), intake.clone());
-        spawn_blocking(move || read::path(&path, &intake).map(Some)).await?
-    };
-    let mut has_answered = false;
-    for source in sources {
-        let (name, has_records) = match source {
-            Source::Local(folder) if folder.try_exists().is_ok_and(|it| !it) => bail!(
-                "{} does not exist: start the agent with --state-dir, or give a source such as a file or --cluster",
-                folder.display()
-            ),
-            Source::Local(path) | Source::Path(path) => {
-                (path.display().to_string(), files(path).await?)
-            }
-            Source::Stdin => {
-                let intake = intake.clone();
-                let has_records = spawn_blocking(move || read::stdin(&intake)).await??;
-                ("standard input".into(), Some(has_records))
-            }
-            Source::Agent(url) => (url.clone(), read::url(url, intake).await?),
-            Source::Cluster(flags) => ("the cluster".into(), read::cluster(flags, intake).await?),
-            Source::ClickHouse(server) => {
-                let has_records = clickhouse::read(server, sources.len() == 1, intake).await?;
-                (
-                    format!(
-                        "{} at {}",
-                        server.table.as_deref().unwrap_or("ClickHouse"),
-                        server.address
-                    ),
-                    Some(has_records),
-                )
-            }
-        };
-        ensure!(has_records != Some(false), "{name} has no usage record");
-        has_answered |= has_records.is_some();
-    }
-    ensure!(has_answered, "no agent gave its records");
+    let is_whole = matches!(flags.output, Format::Focus | Format::Html);
+    ensure!(
+        flags.top.is_none() || !is_whole,
+        "--top would leave charges out of a statement or a FOCUS file"
+    );
     Ok(())
-}
-
-async fn show_progress(intake: &Intake) -> Infallible {
-    for seconds in 1u64.. {
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        set_progress(&format!(
-            "Reading: {} records in {seconds} s",
-            intake.count()
-        ));
-    }
-    std::future::pending().await
-}
-
-/// Replaces the line that the cursor is on. A file or a pipe gets none of this.
-fn set_progress(text: &str) {
-    if io::stderr().is_terminal() {
-        write!(io::stderr(), "\r{text}\x1b[K").ok();
-    }
 }

@@ -51,7 +51,8 @@ pub fn time(text: &str, now: &Zoned) -> Result<Date, String> {
     }
     if let Ok(age) = text.parse::<Span>() {
         let then = now.checked_sub(age.abs()).map_err(|it| it.to_string())?;
-        return Ok(then.timestamp().into());
+        // Records are cut on the hour, and an edge anywhere else would cut them.
+        return Ok(Date::from(then.timestamp()).hour());
     }
     Err(match numbers(date)[..] {
         [_, _, year] if year.len() == 4 => {

@@ -1,13 +1,13 @@
 //! A record as a report needs it, whichever source had it.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
 
-use super::keys::Key;
 use super::models::{named_memory, profile_share};
-use super::query::{Labels, Place, Query, has_owner};
+use super::places::{Labels, Place, Places, has_owner};
 use crate::model::{
     ACCOUNT, BATCH_JOB, DEVICE_ID, DEVICE_SHARE, Date, Figure, LEDGER_ID, MIG_PROFILE, MODEL,
     NAMESPACE, NODE_NAME, OWNER_KIND, PARENT, POD_NAME, POD_UID, RESERVATION, SLURM_JOB, Text,
@@ -31,10 +31,10 @@ pub struct Entry {
 pub enum Id {
     /// Its number in its subject's ledger.
     Sequence(u64),
+    /// The same, where its source has dropped its repeats and found no conflict.
+    Unrepeated(u64),
     /// The `log.record.uid` of a record from before they had numbers.
     Uid(u128),
-    /// The record is numbered, and its source has dropped its repeats.
-    Unrepeated,
     /// It has none yet.
     Open,
 }
@@ -45,6 +45,48 @@ impl Entry {
         let get = |figure| self.figures.get(figure);
         let implied = get(Figure::Held).filter(|_| get(Figure::Busy).is_none());
         get(Figure::Unmeasured).or(implied).unwrap_or(0)
+    }
+
+    /// Why no agent can have written the record, if that is so.
+    pub fn fault(&self) -> Option<String> {
+        let get = |figure| self.figures.get(figure).unwrap_or(0);
+        let Some(length) = self.end.0.checked_sub(self.start.0) else {
+            return Some("ends before it starts".into());
+        };
+        let held = get(Figure::Held).saturating_sub(get(Figure::Bridged));
+        let (time, what) = (held, "held").max((get(Figure::Busy), "busy"));
+        let is_possible = time / 1_000_000 <= length.saturating_mul(2).saturating_add(60_000);
+        (!is_possible).then(|| {
+            format!(
+                "has {} s of {what} time in {} s",
+                time / 1_000_000_000,
+                length / 1000
+            )
+        })
+    }
+
+    /// A hash of the record's ID, account, dates and figures. It is the same from any source.
+    pub fn digest(&self) -> u128 {
+        let mut words = [0; 5 + Figure::ALL.len()];
+        let id = match self.id {
+            Id::Sequence(sequence) | Id::Unrepeated(sequence) => sequence,
+            Id::Uid(uid) => uid as u64,
+            Id::Open => 0,
+        };
+        words[..5].copy_from_slice(&[
+            id,
+            self.subject.origin,
+            self.subject.account,
+            self.start.0,
+            self.end.0,
+        ]);
+        for (word, &figure) in words[5..].iter_mut().zip(Figure::ALL) {
+            // Only a ledger's file gives a report the GPU's own copies of its accounts' figures.
+            let is_copy =
+                !self.subject.is_of_account && !figure.description().of_account.is_empty();
+            *word = self.figures.get(figure).filter(|_| !is_copy).unwrap_or(0);
+        }
+        xxh3_128(words.map(u64::to_le_bytes).as_flattened())
     }
 }
 
@@ -60,8 +102,9 @@ pub struct Part {
 /// What follows from a record's labels. The records of one account share it.
 #[derive(Debug)]
 pub struct Subject {
-    pub place: Option<Arc<Place>>,
+    pub place: Place,
     pub is_of_account: bool,
+    pub is_unattributed: bool,
     pub is_reservation: bool,
     pub ledger: Option<Text>,
     pub node: Option<Text>,
@@ -74,38 +117,41 @@ pub struct Subject {
     pub account: u64,
     /// A hash that the accounts of one pod or one job share. `None` if the record has no owner.
     pub group: Option<u64>,
-    /// Those of the query's label keys that the record has.
-    pub label_keys: Vec<Key>,
+    /// A hash of its ledger, node and model.
+    pub origin: u64,
     /// The device's memory as its name tells it, for records that lack the figure.
     pub named_memory: Option<u64>,
 }
 
 impl Subject {
     /// The labels that [`Subject::new`] reads.
-    pub fn labels(query: &Query) -> Vec<String> {
+    pub fn labels(places: &Places) -> Vec<String> {
         let own = [
             LEDGER_ID,
             NODE_NAME,
+            MODEL,
             PARENT,
             MIG_PROFILE,
             DEVICE_SHARE,
             RESERVATION,
         ];
         let own = own.into_iter().chain(ACCOUNT).map(str::to_owned);
-        let mut labels: Vec<_> = own.chain(query.labels()).collect();
+        let mut labels: Vec<_> = own
+            .chain(places.keys.iter().flat_map(|it| it.1.clone()))
+            .collect();
         labels.sort();
         labels.dedup();
         labels
     }
 
-    pub fn new(query: &Query, labels: Labels) -> Subject {
+    pub fn new(places: &Places, labels: Labels) -> Subject {
         let account = hash(ACCOUNT.map(labels));
         let (node, gpu) = (labels(NODE_NAME), labels(PARENT).or(labels(DEVICE_ID)));
         // A vGPU has its parent's model, and only a part of that memory.
         let name = labels(MIG_PROFILE).or(labels(MODEL).filter(|_| labels(PARENT).is_none()));
-        let has_label = |key: &&Key| key.labels().iter().any(|name| labels(name).is_some());
         Subject {
-            place: query.place(labels).map(Arc::new),
+            place: places.of(labels),
+            is_unattributed: labels(OWNER_KIND) == Some("unattributed"),
             is_of_account: labels(OWNER_KIND).is_some(),
             is_reservation: labels(RESERVATION) == Some("true")
                 || labels(NAMESPACE).is_some_and(|it| RESERVATION_NAMESPACES.contains(&it)),
@@ -117,7 +163,7 @@ impl Subject {
             part: part(labels),
             account,
             group: has_owner(labels).then(|| group(labels).unwrap_or(account)),
-            label_keys: query.label_keys().filter(has_label).cloned().collect(),
+            origin: hash((labels(LEDGER_ID), node, labels(MODEL))),
             named_memory: name.and_then(named_memory),
         }
     }
@@ -149,9 +195,9 @@ fn part(labels: Labels) -> Option<Part> {
     })
 }
 
-/// The hash has fixed keys, so it is the same in each thread and each run.
+/// The hash has fixed keys, so it is the same in each thread, run and release.
 fn hash(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
+    let mut hasher = Xxh3Default::new();
     value.hash(&mut hasher);
     hasher.finish()
 }

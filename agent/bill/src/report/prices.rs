@@ -4,17 +4,73 @@ use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Result, bail, ensure};
-use iso_currency::Currency;
 
 use super::models::Words;
 use super::money::{Cost, decimal};
+use super::rates::{Payer, Rate};
+use crate::model::HOUR_NS;
 
 /// A price's decimals, and the digits before them.
 const DIGITS: usize = 9;
 const UNITS: [&str; 7] = ["h", "hr", "hour", "gpu-hour", "gpuh", "gpu-h", "kwh"];
 
+/// A currency, or a site's own unit.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Currency {
+    pub code: String,
+    iso: Option<iso_currency::Currency>,
+}
+
+impl Default for Currency {
+    fn default() -> Currency {
+        Currency {
+            code: "USD".into(),
+            iso: Some(iso_currency::Currency::USD),
+        }
+    }
+}
+
+impl Currency {
+    /// Any short word that is no currency's code is a unit, with two decimals.
+    pub fn or_unit(text: &str) -> Result<Currency, &'static str> {
+        let code = text.trim();
+        let is_word = (1..=16).contains(&code.len())
+            && code
+                .chars()
+                .all(|c| c.is_alphanumeric() || " -".contains(c));
+        let unit = is_word.then(|| Currency {
+            code: code.into(),
+            iso: None,
+        });
+        currency(text)
+            .ok()
+            .or(unit)
+            .ok_or("give a code like USD or EUR, or a unit like SU")
+    }
+
+    pub fn is_money(&self) -> bool {
+        self.iso.is_some()
+    }
+
+    /// Fails if another currency's sign was typed beside the amount.
+    pub fn check(&self, amount: &Amount) -> Result<()> {
+        let (code, sign) = (&self.code, &amount.sign);
+        ensure!(
+            sign.is_empty()
+                || sign.eq_ignore_ascii_case(code)
+                || self.iso.is_some_and(|it| it.symbol().to_string() == *sign),
+            "{amount} has {sign:?} beside it, and the bill is in {code}: give --currency, or only the number"
+        );
+        Ok(())
+    }
+}
+
 pub fn currency(text: &str) -> Result<Currency, &'static str> {
-    Currency::from_code(&text.trim().to_uppercase()).ok_or("give a code like USD or EUR")
+    let iso = iso_currency::Currency::from_code(&text.trim().to_uppercase());
+    Ok(Currency {
+        code: iso.ok_or("give a code like USD or EUR")?.code().into(),
+        iso,
+    })
 }
 
 /// A price for a GPU-hour or a kWh.
@@ -79,6 +135,10 @@ impl Amount {
         Cost::of_time(nanoseconds, self.billionths)
     }
 
+    pub fn whole(&self) -> Cost {
+        self.of_time(HOUR_NS.into())
+    }
+
     /// A kWh has a thousandth as many millijoules as an hour has nanoseconds.
     pub fn of_energy(&self, millijoules: u128) -> Cost {
         self.of_time(millijoules.saturating_mul(1000))
@@ -91,7 +151,7 @@ pub struct ModelPrice {
     /// The model as it was typed, and its words. Both are empty in a price for every model.
     model: String,
     words: Words,
-    amount: Amount,
+    pub amount: Amount,
 }
 
 impl FromStr for ModelPrice {
@@ -110,37 +170,66 @@ impl FromStr for ModelPrice {
     }
 }
 
+impl ModelPrice {
+    /// What a rates file would have for its `where`.
+    pub fn filters(&self) -> Vec<String> {
+        Vec::from_iter((!self.model.is_empty()).then(|| format!("model={}", self.model)))
+    }
+}
+
+/// A bill has either `hourly` prices from flags, or `rates` from a file.
 #[derive(Clone, Debug)]
 pub struct Prices {
-    hourly: Vec<ModelPrice>,
+    pub hourly: Vec<ModelPrice>,
+    pub rates: Vec<Rate>,
+    pub payers: Vec<Payer>,
     pub kwh: Option<Amount>,
     pub currency: Currency,
 }
 
 impl Prices {
     pub fn new(hourly: Vec<ModelPrice>, kwh: Option<Amount>, currency: Currency) -> Result<Prices> {
-        let (code, symbol) = (currency.code(), currency.symbol().to_string());
         for amount in hourly.iter().map(|price| &price.amount).chain(&kwh) {
-            let sign = &amount.sign;
-            ensure!(
-                sign.is_empty() || sign.eq_ignore_ascii_case(code) || *sign == symbol,
-                "the price {amount} has {sign:?} beside it, and the bill is in {code}: give --currency, or only the number"
-            );
+            currency.check(amount)?;
         }
         Ok(Prices {
             hourly,
+            rates: Vec::new(),
+            payers: Vec::new(),
             kwh,
             currency,
         })
     }
 
     pub fn exist(&self) -> bool {
-        !self.hourly.is_empty() || self.kwh.is_some()
+        self.is_time_priced() || self.kwh.is_some()
+    }
+
+    pub fn is_time_priced(&self) -> bool {
+        !self.hourly.is_empty() || !self.rates.is_empty()
     }
 
     /// Those of the currency's smallest coin.
     pub fn decimals(&self) -> usize {
-        self.currency.exponent().unwrap_or(2).into()
+        let exponent = self.currency.iso.and_then(|it| it.exponent());
+        exponent.unwrap_or(2).into()
+    }
+
+    pub fn money(&self, coins: u128) -> String {
+        decimal(coins, self.decimals())
+    }
+
+    /// The price of an hour on a model, for which the file's `rate` was the first to fit.
+    pub fn of(&self, model: Option<&str>, rate: Option<u16>) -> Result<Option<&Amount>> {
+        if let Some(rate) = rate {
+            return Ok(Some(&self.rates[usize::from(rate)].price));
+        }
+        ensure!(
+            self.rates.is_empty(),
+            "no rate fits some of the time on {}: add one, or end the rates with one that has only a price",
+            model.unwrap_or("a GPU of unknown model")
+        );
+        self.hourly(model)
     }
 
     /// `None` if there is no price for any model.

@@ -4,63 +4,76 @@
 //! of the sources nor `--by` moves a nanosecond.
 
 use super::claims::{Claim, Usage};
-use crate::model::HOUR_MS;
 use crate::model::divide;
 
-/// What the rule gives one record, in nanoseconds.
-#[derive(Clone, Copy, Debug)]
-pub struct Sale {
-    pub sold: u64,
-    pub idle: u64,
-    /// The record's own idle memory, or 0 if its group holds the device.
-    pub idle_memory: u64,
+/// An owner's record.
+pub type Owned<'a> = (&'a Claim, &'a Usage);
+
+/// What the rule gives the records of one pod, job or other owner, on one device in one hour. Times are nanoseconds.
+pub struct Sale<'a> {
+    pub records: Vec<Owned<'a>>,
+    pub totals: Totals,
+    /// For each record.
+    pub sold: Vec<u64>,
+    pub idle: Vec<u64>,
 }
 
-/// Takes all claims on one physical GPU, and calls `post` for each owner's record.
-pub fn sell(mut claims: Vec<Claim>, mut post: impl FnMut(&Usage, Sale)) {
-    claims.sort_unstable_by_key(|it| (it.start, it.length));
-    for hour in claims.chunk_by(|one, next| one.start / HOUR_MS == next.start / HOUR_MS) {
-        let mut usages: Vec<_> = hour.iter().filter_map(|it| it.usage.as_ref()).collect();
-        usages.sort_by_key(|it| (device(it), it.group, it.account));
-        let groups: Vec<_> = usages
-            .chunk_by(|one, next| (device(one), one.group) == (device(next), next.group))
-            .collect();
-        for (group, sold) in groups.iter().zip(among_groups(&groups, gpu_time(hour))) {
-            let totals = Totals::of(group);
-            let sold = among_records(group, sold, Totals::claim);
-            let idle = among_records(group, totals.idle(), Totals::idle);
-            for ((usage, sold), idle) in group.iter().zip(sold).zip(idle) {
-                let idle_memory = if totals.held > 0 {
-                    0
-                } else {
-                    usage.idle_memory
-                };
-                let sale = Sale {
-                    sold,
-                    idle,
-                    idle_memory,
-                };
-                post(usage, sale);
-            }
-        }
-    }
+/// Takes all claims on one physical GPU in one hour, and the time that it had to sell.
+pub fn sell(hour: &[Claim], gpu_time: u64) -> Vec<Sale<'_>> {
+    let mut owned: Vec<Owned> = hour
+        .iter()
+        .filter_map(|it| Some((it, it.usage()?)))
+        .collect();
+    owned.sort_by_key(|it| (device(it), it.1.group, it.0.account));
+    let groups: Vec<_> = owned
+        .chunk_by(|one, next| (device(one), one.1.group) == (device(next), next.1.group))
+        .collect();
+    let sale = |(group, sold): (&&[Owned<'_>], u64)| {
+        let totals = Totals::of(group);
+        (
+            among_records(group, sold, Totals::claim),
+            among_records(group, totals.idle(), Totals::idle),
+            totals,
+        )
+    };
+    let amounts = groups.iter().zip(among_groups(&groups, gpu_time)).map(sale);
+    groups
+        .iter()
+        .zip(amounts)
+        .map(|(group, (sold, idle, totals))| Sale {
+            records: group.to_vec(),
+            totals,
+            sold,
+            idle,
+        })
+        .collect()
 }
 
 /// `None` is the GPU itself.
-fn device(usage: &Usage) -> Option<u64> {
-    usage.part.map(|part| part.id)
+pub fn device(record: &Owned) -> Option<u64> {
+    record.1.part.map(|part| part.id)
 }
 
-/// The time that the GPU had to sell. `claims` are sorted by their starts.
-fn gpu_time(claims: &[Claim]) -> u64 {
-    let dated = span(claims.iter());
+/// The time that a GPU had, by those of its claims that `count`. `claims` are sorted by their starts.
+pub fn gpu_time(claims: &[Claim], count: impl Fn(&Claim) -> bool) -> u64 {
+    // The dates show bridged time that fits in them, and show it once however many held the GPU.
+    let proven = |it: &Claim| {
+        it.observed()
+            .max(if it.bridged / 1_000_000 > it.length + 1000 {
+                it.bridged
+            } else {
+                0
+            })
+    };
+    let claims = || claims.iter().filter(|it| count(it));
+    let dated = span(claims());
     // While the dates run slow after a step of the clock, more time is observed than they span.
-    let unproven = dated - span(claims.iter().filter(|it| it.proven > 0));
-    dated.max(sum(claims.iter().map(|it| it.proven).chain([unproven])))
+    let unproven = dated - span(claims().filter(|it| proven(it) > 0));
+    dated.max(sum(claims().map(proven).chain([unproven])))
 }
 
-/// The nanoseconds that any of the claims' dates cover.
-fn span<'a>(claims: impl Iterator<Item = &'a Claim>) -> u64 {
+/// The nanoseconds that any of the claims' dates cover. They are sorted by their starts.
+pub fn span<'a>(claims: impl Iterator<Item = &'a Claim>) -> u64 {
     let (mut covered, mut until) = (0u64, 0);
     for claim in claims {
         let end = claim.start + claim.length;
@@ -71,10 +84,10 @@ fn span<'a>(claims: impl Iterator<Item = &'a Claim>) -> u64 {
 }
 
 /// Gives each group its time. The groups on one device are adjacent.
-fn among_groups(groups: &[&[&Usage]], gpu_time: u64) -> Vec<u64> {
+fn among_groups(groups: &[&[Owned]], gpu_time: u64) -> Vec<u64> {
     let mut times = Vec::with_capacity(groups.len());
-    for sharers in groups.chunk_by(|one, next| device(one[0]) == device(next[0])) {
-        let parts = sharers.iter().copied().flatten().filter_map(|it| it.part);
+    for sharers in groups.chunk_by(|one, next| device(&one[0]) == device(&next[0])) {
+        let parts = sharers.iter().copied().flatten().filter_map(|it| it.1.part);
         let share = parts.map(|part| part.share).reduce(f64::max);
         let limit = share.map_or(u64::MAX, |it| (gpu_time as f64 * it).ceil() as u64);
         let claims = sharers.iter().map(|group| Totals::of(group).claim());
@@ -84,14 +97,14 @@ fn among_groups(groups: &[&[&Usage]], gpu_time: u64) -> Vec<u64> {
 }
 
 /// Scales the groups' claims down to `limit`. Reservations get only what the others leave.
-fn fit(groups: &[&[&Usage]], mut claims: Vec<u64>, limit: u64) -> Vec<u64> {
+fn fit(groups: &[&[Owned]], mut claims: Vec<u64>, limit: u64) -> Vec<u64> {
     if sum(claims.iter().copied()) <= limit {
         return claims;
     }
     let mut left = limit;
     for is_reservation in [false, true] {
         let has_turn =
-            |it: &usize| groups[*it].iter().any(|it| it.is_reservation) == is_reservation;
+            |it: &usize| groups[*it].iter().any(|it| it.1.is_reservation) == is_reservation;
         let turn: Vec<_> = (0..groups.len()).filter(has_turn).collect();
         let wanted: Vec<_> = turn.iter().map(|&group| claims[group]).collect();
         let given = sum(wanted.iter().copied()).min(left);
@@ -104,36 +117,36 @@ fn fit(groups: &[&[&Usage]], mut claims: Vec<u64>, limit: u64) -> Vec<u64> {
 }
 
 /// Divides a group's `amount` among its accounts, and each account's part among its records.
-fn among_records(group: &[&Usage], amount: u64, weight: fn(&Totals) -> u64) -> Vec<u64> {
+fn among_records(group: &[Owned], amount: u64, weight: fn(&Totals) -> u64) -> Vec<u64> {
     if group.len() == 1 {
         return vec![amount];
     }
-    let weigh = |records: &[&Usage]| weight(&Totals::of(records));
-    let accounts = group.chunk_by(|one, next| one.account == next.account);
+    let weigh = |records: &[Owned]| weight(&Totals::of(records));
+    let accounts = group.chunk_by(|one, next| one.0.account == next.0.account);
     let parts = divide(amount, &Vec::from_iter(accounts.clone().map(weigh)));
-    let of_account = |(records, part): (&[&Usage], u64)| {
+    let of_account = |(records, part): (&[Owned], u64)| {
         divide(part, &Vec::from_iter(records.chunks(1).map(weigh)))
     };
     accounts.zip(parts).flat_map(of_account).collect()
 }
 
 /// The sums of some records' figures.
-struct Totals {
-    held: u64,
-    unmeasured: u64,
+pub struct Totals {
+    pub held: u64,
+    pub unmeasured: u64,
     /// The time on the busiest engine.
-    used: u64,
+    pub used: u64,
     memory: u64,
 }
 
 impl Totals {
-    fn of(records: &[&Usage]) -> Totals {
-        let on_engine = |engine: usize| sum(records.iter().map(|it| it.work[engine]));
+    fn of(records: &[Owned]) -> Totals {
+        let on_engine = |engine: usize| sum(records.iter().map(|it| it.0.work()[engine]));
         Totals {
-            held: sum(records.iter().map(|it| it.held)),
-            unmeasured: sum(records.iter().map(|it| it.unmeasured)),
+            held: sum(records.iter().map(|it| it.0.held)),
+            unmeasured: sum(records.iter().map(|it| it.0.unmeasured)),
             used: (0..3).map(on_engine).max().unwrap_or(0),
-            memory: sum(records.iter().map(|it| it.memory)),
+            memory: sum(records.iter().map(|it| it.1.memory)),
         }
     }
 
@@ -147,6 +160,6 @@ impl Totals {
     }
 }
 
-fn sum(amounts: impl Iterator<Item = u64>) -> u64 {
+pub fn sum(amounts: impl Iterator<Item = u64>) -> u64 {
     amounts.fold(0, u64::saturating_add)
 }

@@ -1,104 +1,127 @@
-//! Adds up records, each once, in whatever order they come.
+//! Counts records, each once, in whatever order they come.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use jiff::civil;
 
-use super::claims::{Claim, Claims};
+use super::claims::{Claim, Claims, count_time_once};
+use super::coverage::{Coverage, Survey, Times};
 use super::entry::{Entry, Id};
 use super::keys::Key;
-use super::numbers::find_gaps;
-use super::overlaps::{Watch, find_overlaps};
-use super::query::{Place, Query};
-use super::sale::sell;
-use super::spans::{Span, Spans};
-use super::sums::Sums;
+use super::numbers::{Digests, find_gaps};
+use super::overlaps::{self, find_overlaps};
+use super::places::Places;
+use super::sales::{CAPACITY, Cell, Sales};
 use super::warnings::{Kind, Warnings};
-use crate::model::HOUR_MS;
-use crate::model::{Date, Run, Text};
+use crate::model::{Date, Figure, Member, Outline, Overview, Run, Span, Text, Watch};
 
 const MAX_CELLS: usize = 1_000_000;
+/// Every zone's hours begin at a multiple of this many milliseconds.
+const QUARTER: u64 = 900_000;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the bill would have over {0} rows: give fewer keys to --by, a shorter period, or --where")]
 pub struct TooManyRows(usize);
 
-/// A row's part for one model of GPU. It has a day only if the bill goes by `day` or `month`.
-pub type Cell = (Arc<Place>, Option<civil::Date>);
-
 pub struct Tally {
-    query: Query,
-    /// The number of each cell's sums.
-    cells: HashMap<Cell, u32>,
-    sums: Vec<Sums>,
+    pub places: Arc<Places>,
+    pub period: Range<Date>,
+    pub sales: Sales,
     claims: Claims,
-    /// The models in the period's records, before any filter.
-    pub models: HashSet<Text>,
-    /// The query's label keys that no record of the period has had so far.
-    unknown_keys: Vec<Key>,
-    has_owners: bool,
+    quarters: HashMap<u64, Quarter>,
     max_cells: usize,
-    /// From the first start to the last end of what was counted.
+    /// From the first start to the last end of what was counted and is shown.
     pub covered: Option<Range<Date>>,
+    /// The earliest start of any record that a source has, in any period.
+    pub first_start: Option<Date>,
     pub warnings: Warnings,
+    /// The sum of the digests of the period's records.
+    pub digest: u128,
+    /// The rates, payers and label keys that the period's records have reached, by their numbers.
+    pub reached_rates: HashSet<u16>,
+    pub reached_payers: HashSet<u16>,
+    reached_keys: HashSet<u16>,
+    has_owners: bool,
     ledgers: HashMap<Option<Text>, Ledger>,
+    members: Vec<Member>,
+    bridged: BTreeMap<Text, Times>,
     uids: HashSet<u128>,
     /// By ledger, account and start. They wait for the end, as any source may have them closed.
     open: BTreeMap<(Option<Text>, u64, Date), Entry>,
 }
 
-#[derive(Default)]
-pub struct Ledger {
-    node: Option<Text>,
-    counted: Spans<Run>,
-    /// Numbers that a source has, whether or not it gave their records.
-    elsewhere: Vec<Run>,
-    /// Where each account's closed records end.
-    closed_until: HashMap<u64, Date>,
-    /// When it billed each GPU.
-    gpus: HashMap<Text, Spans<Range<Date>>>,
+/// What the query makes of a quarter of an hour.
+struct Quarter {
+    cell_time: Date,
+    is_shown: bool,
+    /// The rates whose filters on time it fails.
+    barred_rates: Vec<u16>,
 }
 
-impl Ledger {
-    pub fn note_numbers(&mut self, runs: impl IntoIterator<Item = Run>) {
-        self.elsewhere.extend(runs);
-    }
-
-    fn note_gpu(&mut self, gpu: &Text, time: Range<Date>) {
-        if !time.is_empty() {
-            self.gpus.entry(gpu.clone()).or_default().add(time);
-        }
-    }
+#[derive(Default)]
+struct Ledger {
+    node: Option<Text>,
+    outline: Outline,
+    digests: Digests,
+    /// When it bridged a downtime.
+    bridged: Times,
+    /// Where each account's closed records end, by the account's hash.
+    closed_until: HashMap<u64, Date>,
+    /// When it billed each GPU in the period.
+    gpus: HashMap<Text, Times>,
+    is_in_period: bool,
 }
 
 impl Tally {
-    pub fn new(query: Query) -> Tally {
+    pub fn new(places: Arc<Places>, period: Range<Date>) -> Tally {
         Tally {
-            unknown_keys: query.label_keys().cloned().collect(),
-            has_owners: false,
-            query,
-            cells: HashMap::default(),
-            sums: Vec::new(),
+            places,
+            period,
+            sales: Sales::default(),
             claims: Claims::default(),
-            models: HashSet::default(),
+            quarters: HashMap::default(),
             max_cells: MAX_CELLS,
             covered: None,
+            first_start: None,
             warnings: Warnings::default(),
+            digest: 0,
+            reached_rates: HashSet::default(),
+            reached_payers: HashSet::default(),
+            reached_keys: HashSet::default(),
+            has_owners: false,
             ledgers: HashMap::default(),
+            members: Vec::new(),
+            bridged: BTreeMap::new(),
             uids: HashSet::default(),
             open: BTreeMap::new(),
         }
     }
 
-    pub fn ledger(&mut self, id: &Option<Text>, node: &Option<Text>) -> &mut Ledger {
+    fn ledger(&mut self, id: &Option<Text>, node: Option<&Text>) -> &mut Ledger {
         let ledger = self.ledgers.entry(id.clone()).or_default();
-        if ledger.node.is_none() {
-            ledger.node.clone_from(node);
+        if ledger.node.is_none() || node.is_some_and(|it| Some(it) < ledger.node.as_ref()) {
+            ledger.node = node.cloned();
         }
         ledger
+    }
+
+    /// Takes what a source says of its records, whether or not it gave them. `node` is that of a ledger which names none.
+    pub fn note(&mut self, overview: Overview, node: Option<&Text>) {
+        self.members.extend(overview.members);
+        for outline in overview.outlines {
+            let own = &mut self
+                .ledger(
+                    &Some(outline.ledger.clone()),
+                    node.or(outline.watches.keys().next()),
+                )
+                .outline;
+            own.runs.extend(outline.runs.iter().copied());
+            for (node, gpu, watch) in outline.all_watches() {
+                own.watch(node.clone(), gpu.clone(), *watch);
+            }
+        }
     }
 
     pub fn add(&mut self, entry: &Entry) -> Result<(), TooManyRows> {
@@ -108,144 +131,257 @@ impl Tally {
             end,
             ..
         } = entry;
+        let (digest, is_near) = (
+            entry.digest(),
+            *start < self.period.end && *start.max(end) >= self.period.start,
+        );
+        let ledger = self.ledger(&subject.ledger, subject.node.as_ref());
+        if let Some((gpu, watch)) = subject
+            .gpu
+            .as_ref()
+            .zip(Watch::of(*start..*end, &entry.figures))
+        {
+            ledger
+                .outline
+                .watch(subject.node.clone().unwrap_or_default(), gpu.clone(), watch);
+        }
+        if entry.figures.get(Figure::Bridged) > Some(0) {
+            ledger.bridged.add(*start..*end.max(start));
+        }
         let is_new = match entry.id {
             Id::Sequence(sequence) => {
-                let ledger = self.ledger_that_billed(entry);
-                let until = ledger.closed_until.entry(subject.account).or_default();
-                *until = (*until).max(*end);
-                ledger.counted.add(Run::of(sequence, *start, *end))
+                ledger.outline.runs.add(Run::of(sequence, *start, *end));
+                if is_near {
+                    let until = ledger.closed_until.entry(subject.account).or_default();
+                    *until = (*until).max(*end);
+                }
+                is_near && ledger.digests.add(sequence, digest)
             }
-            Id::Unrepeated => {
-                self.ledger_that_billed(entry);
-                true
-            }
-            Id::Uid(uid) => self.uids.insert(uid),
+            Id::Unrepeated(_) => is_near,
+            Id::Uid(uid) => is_near && self.uids.insert(uid),
             Id::Open => {
                 let key = (subject.ledger.clone(), subject.account, *start);
-                if self.open.get(&key).is_none_or(|it| it.end < *end) {
+                if is_near && self.open.get(&key).is_none_or(|it| it.end < *end) {
                     self.open.insert(key, entry.clone());
                 }
                 false
             }
         };
-        if is_new { self.count(entry) } else { Ok(()) }
-    }
-
-    /// Gives the record's ledger, and notes there that it billed the record's GPU at that time.
-    fn ledger_that_billed(&mut self, entry: &Entry) -> &mut Ledger {
-        let is_in_period = self.query.period().contains(&entry.start);
-        let ledger = self.ledger(&entry.subject.ledger, &entry.subject.node);
-        if let Some(gpu) = entry.subject.gpu.as_ref().filter(|_| is_in_period) {
-            ledger.note_gpu(gpu, entry.start..entry.end);
+        if is_new {
+            self.count(entry, digest)
+        } else {
+            Ok(())
         }
-        ledger
     }
 
-    fn count(&mut self, entry: &Entry) -> Result<(), TooManyRows> {
-        self.warn_if_straddling(entry);
-        if !self.query.period().contains(&entry.start) {
+    fn count(&mut self, entry: &Entry, digest: u128) -> Result<(), TooManyRows> {
+        let (subject, dates) = (&entry.subject, entry.start..entry.end);
+        if let Some(fault) = entry.fault() {
+            let message = format!(
+                "{} from {} {fault}, and is not billed",
+                self.describe(entry),
+                entry.start
+            );
+            self.warnings.add(Kind::Damaged, 0, message);
             return Ok(());
         }
-        let subject = &entry.subject;
-        if let Some(model) = (subject.model.as_ref()).filter(|it| !self.models.contains(*it)) {
-            self.models.insert(model.clone());
+        self.warn_if_straddling(entry);
+        if let Some(gpu) = subject
+            .gpu
+            .as_ref()
+            .filter(|_| entry.figures.get(Figure::Bridged) > Some(0))
+        {
+            self.bridged
+                .entry(gpu.clone())
+                .or_default()
+                .add(dates.clone());
         }
+        if !self.period.contains(&entry.start) {
+            return Ok(());
+        }
+        let ledger = self.ledger(&subject.ledger, None);
+        ledger.is_in_period = true;
+        if let Some(gpu) = subject.gpu.as_ref().filter(|_| !dates.is_empty()) {
+            ledger
+                .gpus
+                .entry(gpu.clone())
+                .or_default()
+                .add(dates.clone());
+        }
+        self.digest = self.digest.wrapping_add(digest);
         self.has_owners |= subject.group.is_some();
-        (self.unknown_keys).retain(|key| !subject.label_keys.contains(key));
+        self.reached_keys.extend(&subject.place.label_keys);
+        self.reached_payers.extend(subject.place.terms.payer);
+
+        let query = &self.places.query;
+        let quarter = self
+            .quarters
+            .entry(entry.start.0 / QUARTER)
+            .or_insert_with(|| {
+                let rates = (0..).zip(&query.prices.rates);
+                Quarter {
+                    cell_time: Key::finest(query.cell_keys())
+                        .map_or(Date(0), |it| it.span(entry.start, &query.zone).start),
+                    is_shown: query.conditions.admit_time(entry.start, &query.zone),
+                    barred_rates: rates
+                        .filter(|it| !it.1.conditions.admit_time(entry.start, &query.zone))
+                        .map(|it| it.0)
+                        .collect(),
+                }
+            });
+        let fits = |it: &u16| {
+            query.prices.rates[usize::from(*it)].covers(entry.start)
+                && quarter.barred_rates.binary_search(it).is_err()
+        };
+        let rate = subject.place.terms.rates.iter().copied().find(fits);
+        self.reached_rates
+            .extend(rate.filter(|_| subject.group.is_some() || !subject.is_of_account));
+        let models = &mut self.sales.models;
+        let model = models
+            .get_index_of(&subject.model)
+            .unwrap_or_else(|| models.insert_full(subject.model.clone()).0);
+        let model = u16::try_from(model).or(Err(TooManyRows(u16::MAX.into())))?;
+        let is_shown = subject.place.is_shown && quarter.is_shown;
         // A record that a filter leaves out still takes its part of the GPU.
-        let cell = self.cell(entry);
-        self.claims.add(subject.gpu_hash, &Claim::of(entry, cell));
-        if let Some(cell) = cell {
-            let time = entry.start..entry.end;
-            self.covered.get_or_insert(time.clone()).join(&time);
-            self.sums[cell as usize].add(&Sums::of(entry));
+        let cell = match subject.group {
+            None => is_shown.then_some(CAPACITY),
+            Some(_) => (is_shown || query.advises).then(|| {
+                let cell = Cell {
+                    values: subject.place.values.clone(),
+                    time: quarter.cell_time,
+                    model,
+                    rate,
+                    is_shown,
+                };
+                self.sales.cells.insert_full(cell).0 as u32
+            }),
+        };
+        self.claims
+            .add(entry, model, &Claim::of(entry, cell, rate, query.advises));
+        if is_shown {
+            self.covered.get_or_insert(dates.clone()).join(&dates);
         }
-        if self.cells.len() > self.max_cells {
+        if self.sales.cells.len() > self.max_cells {
             return Err(TooManyRows(self.max_cells));
         }
         Ok(())
     }
 
-    fn warn_if_straddling(&mut self, entry: &Entry) {
-        let (subject, start, end) = (&entry.subject, entry.start, entry.end);
-        let mut edges = [self.query.from, self.query.to].into_iter().flatten();
-        if end.0.saturating_sub(start.0) <= HOUR_MS || !edges.any(|it| start < it && it < end) {
-            return;
-        }
-        let names = match subject.place.as_deref() {
-            Some(Place::Row { keys, .. }) => keys.iter().flatten().map(|key| &**key).collect(),
-            Some(Place::Capacity) => Vec::new(),
-            None => return,
-        };
+    fn describe(&self, entry: &Entry) -> String {
+        let names = entry
+            .subject
+            .place
+            .values
+            .iter()
+            .take(self.places.query.by.len());
+        let names = Vec::from_iter(names.flatten()).join("/");
         let of = if names.is_empty() { "" } else { " of " };
-        let (names, node) = (names.join("/"), subject.node.as_deref().unwrap_or("a node"));
-        let is_in_period = self.query.period().contains(&start);
-        let how_much = if is_in_period { "all" } else { "none" };
-        let message = format!(
-            "a record{of}{names} on {node} runs from {start} to {end}, and {how_much} of it is in this bill"
-        );
-        self.warnings.add(Kind::Straddles, start.0, message);
+        format!(
+            "a record{of}{names} on {}",
+            entry.subject.node.as_deref().unwrap_or("a node")
+        )
     }
 
-    /// The number of the record's cell, or `None` if a filter leaves the record out.
-    fn cell(&mut self, entry: &Entry) -> Option<u32> {
-        let (query, place) = (&self.query, entry.subject.place.as_ref()?);
-        let day = (query.needs_days()).then(|| query.zone.to_datetime(entry.start.into()).date());
-        let day = match day {
-            Some(day) if !query.admits_day(day) => return None,
-            Some(day) if query.by.contains(&Key::Day) => Some(day),
-            Some(day) if query.by.contains(&Key::Month) => Some(day.first_of_month()),
-            _ => None,
-        };
-        Some(*self.cells.entry((place.clone(), day)).or_insert_with(|| {
-            self.sums.push(Sums::default());
-            self.sums.len() as u32 - 1
-        }))
+    fn warn_if_straddling(&mut self, entry: &Entry) {
+        let (start, end) = (entry.start, entry.end);
+        if entry.subject.place.is_shown
+            && [self.period.start, self.period.end]
+                .iter()
+                .any(|it| start < *it && *it < end)
+        {
+            let how_much = if self.period.contains(&start) {
+                "all"
+            } else {
+                "none"
+            };
+            let message = format!(
+                "{} runs from {start} to {end}, and {how_much} of it is in this bill",
+                self.describe(entry)
+            );
+            self.warnings.add(Kind::Straddles, start.0, message);
+        }
     }
 
     /// Applies the rule to one GPU, and frees its claims. No record of that GPU may come later.
-    pub fn sell(&mut self, gpu_hash: u64) {
-        sell(self.claims.take(gpu_hash), |usage, sale| {
-            if let Some(cell) = usage.cell {
-                self.sums[cell as usize].add_sale(usage, sale, self.query.basis);
+    pub fn sell(&mut self, gpu_hash: u64, conflicts: &HashSet<Text>) {
+        if let Some((gpu, mut claims)) = self.claims.take(gpu_hash) {
+            if gpu.id.as_ref().is_some_and(|it| conflicts.contains(it)) {
+                count_time_once(&mut claims);
             }
-        });
-    }
-
-    pub fn cells(&self) -> impl Iterator<Item = (&Cell, &Sums)> {
-        (self.cells.iter()).map(|(cell, number)| (cell, &self.sums[*number as usize]))
+            self.sales
+                .sell(&gpu, claims, &self.places.query, &mut self.warnings);
+        }
     }
 
     /// Counts the records that are still open, sells the GPUs' time, and looks for what to warn of.
-    pub fn finish(&mut self) -> Result<(), TooManyRows> {
-        let period = self.query.period();
+    pub fn finish(&mut self) -> Result<Coverage, TooManyRows> {
         for entry in std::mem::take(&mut self.open).into_values() {
-            let subject = &entry.subject;
-            let ledger = self.ledger(&subject.ledger, &subject.node);
-            if ledger.closed_until.get(&subject.account) <= Some(&entry.start) {
-                self.ledger_that_billed(&entry);
-                self.count(&entry)?;
+            let ledger = self.ledger(&entry.subject.ledger, None);
+            if ledger.closed_until.get(&entry.subject.account) <= Some(&entry.start) {
+                self.count(&entry, entry.digest())?;
+            }
+        }
+        let mut conflicts = HashSet::default();
+        for (id, ledger) in &mut self.ledgers {
+            let numbers = Vec::from_iter(
+                std::mem::take(&mut ledger.digests)
+                    .conflicts
+                    .iter()
+                    .map(|it| it.0),
+            );
+            ledger.closed_until = HashMap::default();
+            if let (Some(id), Some(first)) = (id, numbers.iter().min()) {
+                conflicts.extend(ledger.gpus.keys().cloned());
+                let (count, node) = (numbers.len(), ledger.node.as_deref().unwrap_or("a node"));
+                let message = format!(
+                    "ledger {id} of {node} has {count} records whose numbers others have too, from {first} on, as after a copy or a restore. All count, and each account's time counts once"
+                );
+                self.warnings.add(Kind::Conflict, 0, message);
             }
         }
         for gpu in self.claims.gpus() {
-            self.sell(gpu);
+            self.sell(gpu, &conflicts);
         }
-        for key in self.unknown_keys.iter().filter(|_| self.has_owners) {
-            let message = format!(
-                "no record of the period has {key}: check its spelling, and that the agents export it by --pod-labels or --namespace-labels"
-            );
-            self.warnings.add(Kind::UnknownKey, 0, message);
-        }
-        let mut watches = Vec::new();
-        for (id, ledger) in &mut self.ledgers {
-            let Some(id) = id else { continue };
-            for run in ledger.elsewhere.drain(..) {
-                ledger.counted.add(run);
+        for (number, (key, _)) in (0..).zip(&self.places.keys) {
+            if matches!(key, Key::Label(..))
+                && self.has_owners
+                && !self.reached_keys.contains(&number)
+            {
+                let message = format!(
+                    "no record of the period has {key}: check its spelling, and that the agents export it by --pod-labels, --namespace-labels or --node-labels"
+                );
+                self.warnings.add(Kind::UnknownKey, 0, message);
             }
+        }
+        Ok(self.survey())
+    }
+
+    fn survey(&mut self) -> Coverage {
+        let (mut billings, mut gaps) = (Vec::new(), BTreeMap::new());
+        for (id, ledger) in &mut self.ledgers {
+            ledger.outline.ledger = id.clone().unwrap_or_default();
+            for watches in ledger.outline.watches.values().flat_map(BTreeMap::values) {
+                let holes = watches.iter().zip(watches.iter().skip(1));
+                ledger
+                    .bridged
+                    .extend(holes.map(|(one, next)| one.end..next.start));
+            }
+        }
+        for (id, ledger) in &self.ledgers {
+            let Some(id) = id else { continue };
             let node = ledger.node.as_ref().unwrap_or(id);
-            find_gaps(node, &ledger.counted, &period, &mut self.warnings);
+            gaps.insert(
+                &**id,
+                find_gaps(
+                    node,
+                    &ledger.outline.runs,
+                    &ledger.bridged,
+                    &self.period,
+                    &mut self.warnings,
+                ),
+            );
             for (gpu, times) in &ledger.gpus {
-                watches.extend(times.iter().map(|time| Watch {
+                billings.extend(times.iter().map(|time| overlaps::Billing {
                     ledger: id,
                     node,
                     gpu,
@@ -253,8 +389,42 @@ impl Tally {
                 }));
             }
         }
-        find_overlaps(watches, &mut self.warnings);
-        Ok(())
+        let runs = self.ledgers.values().flat_map(|it| it.outline.runs.iter());
+        self.first_start = runs
+            .map(|it| it.earliest_start)
+            .chain(self.covered.iter().map(|it| it.start))
+            .min();
+        find_overlaps(billings, &mut self.warnings);
+        let now = self.places.query.now;
+        let survey = Survey {
+            period: self.period.clone(),
+            now,
+            members: &self.members,
+            bridged: &self.bridged,
+            gaps: &gaps,
+        };
+        let unwatched = survey.review(
+            self.ledgers.values().map(|it| &it.outline),
+            &mut self.warnings,
+        );
+        if self.ledgers.values().all(|it| !it.is_in_period) {
+            self.warnings.add(
+                Kind::Unwatched,
+                0,
+                "no source has any record of this period, so all of it is lacking".into(),
+            );
+        }
+        Coverage {
+            ledgers: self
+                .ledgers
+                .iter()
+                .filter(|(id, it)| id.is_some() && it.is_in_period)
+                .count(),
+            gpus: self.sales.gpus,
+            watched: self.sales.watched,
+            unwatched: u128::from(unwatched) * 1_000_000,
+            is_provisional: self.period.end > now,
+        }
     }
 }
 
@@ -262,11 +432,12 @@ impl Tally {
 mod tests {
     use super::*;
     use crate::model::{OWNER_KIND, POD_NAME};
+    use crate::report::Query;
     use crate::report::entry::Subject;
 
     #[test]
     fn rows_past_the_limit_are_refused() {
-        let mut tally = Tally::new(Query::all(vec![Key::Pod]));
+        let mut tally = Tally::new(Places::new(Query::all(vec![Key::Pod])).into(), Date::ALL);
         tally.max_cells = 2;
         let outcomes = ["a", "b", "a", "c"].map(|pod| {
             let labels = |name: &str| {
@@ -276,8 +447,8 @@ mod tests {
                     .map(|it| it.1)
             };
             let entry = Entry {
-                id: Id::Unrepeated,
-                subject: Arc::new(Subject::new(&tally.query, &labels)),
+                id: Id::Unrepeated(1),
+                subject: Arc::new(Subject::new(&tally.places, &labels)),
                 start: Date(0),
                 end: Date(1),
                 figures: Default::default(),

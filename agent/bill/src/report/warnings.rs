@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use clap::ValueEnum;
+
 /// Of one kind. The rest are only counted.
 const MAX_LISTED: usize = 100;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Kind {
     Gap,
     Overlap,
@@ -15,21 +17,32 @@ pub enum Kind {
     UnusedPrice,
     UnknownKey,
     Unmeasured,
+    Unclosed,
+    Unwatched,
+    Conflict,
+    Unattributed,
 }
 
 impl Kind {
-    pub fn name(self) -> &'static str {
-        match self {
-            Kind::Gap => "gap",
-            Kind::Overlap => "overlap",
-            Kind::Unreachable => "unreachable",
-            Kind::Damaged => "damaged",
-            Kind::Straddles => "straddles",
-            Kind::UnusedPrice => "unused-price",
-            Kind::UnknownKey => "unknown-key",
-            Kind::Unmeasured => "unmeasured",
-        }
+    pub fn name(self) -> String {
+        self.to_possible_value()
+            .map(|it| it.get_name().to_owned())
+            .unwrap_or_default()
     }
+}
+
+/// So many milliseconds, for a message.
+pub fn length(milliseconds: u64) -> String {
+    match milliseconds.div_ceil(1000) {
+        seconds @ ..7200 => format!("{seconds} s"),
+        seconds => format!("{:.1} hours", seconds as f64 / 3600.0),
+    }
+}
+
+pub fn gpu_time(milliseconds: u64) -> String {
+    length(milliseconds)
+        .replace(" s", " GPU-seconds")
+        .replace(" hours", " GPU-hours")
 }
 
 #[derive(Debug, Default)]

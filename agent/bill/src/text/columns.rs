@@ -18,36 +18,40 @@ pub enum Column<'a> {
 
 /// A header and rows, each column as wide as its widest cell. Cells may hold any character.
 pub fn layout(columns: &[Column], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let rows = Vec::from_iter(rows);
+    lines(columns, rows.iter().cloned())
+        .map(|line| line + "\n")
+        .collect()
+}
+
+/// The same line by line. It goes through the rows twice, and keeps none of them.
+pub fn lines<'a>(
+    columns: &'a [Column],
+    rows: impl Iterator<Item = Vec<String>> + Clone + 'a,
+) -> impl Iterator<Item = String> + 'a {
     let header = columns
         .iter()
         .map(|(Column::Left(title) | Column::Right(title))| (*title).to_owned());
-    let mut lines = vec![header.collect::<Vec<_>>()];
-    for row in rows {
-        lines.push(
-            row.iter()
-                .map(|cell| printable(cell).into_owned())
-                .collect(),
-        );
-    }
+    let lines = [header.collect()].into_iter().chain(rows);
     let mut widths = vec![0; columns.len()];
-    for line in &lines {
+    for line in lines.clone() {
         for (width, cell) in widths.iter_mut().zip(line) {
-            *width = cell.width().max(*width);
+            *width = printable(&cell).width().max(*width);
         }
     }
-    let mut text = String::new();
-    for line in &lines {
+    lines.map(move |line| {
+        let mut text = String::new();
         for ((column, width), cell) in columns.iter().zip(&widths).zip(line) {
+            let cell = printable(&cell);
             let padding = " ".repeat(width - cell.width());
             text.extend(match column {
-                Column::Left(_) => [cell, &padding, "  "],
-                Column::Right(_) => [&padding, cell, "  "],
+                Column::Left(_) => [&cell, &*padding, "  "],
+                Column::Right(_) => [&padding, &*cell, "  "],
             });
         }
         text.truncate(text.trim_end_matches(' ').len());
-        text.push('\n');
-    }
-    text
+        text
+    })
 }
 
 pub fn shown<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {

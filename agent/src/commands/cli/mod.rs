@@ -1,5 +1,6 @@
 //! The command line.
 
+mod archive;
 mod sinks;
 mod sources;
 mod store;
@@ -7,6 +8,7 @@ mod store;
 mod tests;
 mod tools;
 
+pub use archive::ArchiveArgs;
 pub use sinks::{ExportArgs, OtlpArgs};
 pub use sources::{SourceArgs, TrackerChoice};
 pub use store::RecordArgs;
@@ -48,6 +50,13 @@ standard OTEL_EXPORTER_OTLP_* variables.
 
 SIGTERM flushes and exits. SIGUSR1 releases the driver, and SIGUSR2 takes it again.";
 
+const ARCHIVE_EXAMPLES: &str = "\
+Examples:
+  gpuledger archive --state-dir /var/lib/gpuledger-archive --agents 'gpu[01-64]:9400' --token-file /etc/gpuledger/token
+  gpuledger report /var/lib/gpuledger-archive --month last --price 2.50
+
+On Kubernetes the chart runs it.";
+
 /// Under this name kubectl runs the binary as its plugin.
 const PLUGIN: &str = "kubectl-gpuledger";
 
@@ -77,7 +86,7 @@ pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
 
-    /// What to log on stderr [default: info for run, warn for ps and top, error for doctor, off for report]
+    /// What to log on stderr [default: info for run and archive, warn for ps and top, error for doctor, off for report]
     #[arg(long, global = true, value_name = "LEVEL", help_heading = "Logs")]
     pub log_level: Option<LogLevel>,
 
@@ -93,6 +102,9 @@ pub enum Command {
     /// Keep the books and export them
     #[command(after_help = RUN_EXAMPLES)]
     Run(RunArgs),
+    /// Keep a copy of every agent's records, so that a bill outlives its nodes
+    #[command(after_help = ARCHIVE_EXAMPLES)]
+    Archive(ArchiveArgs),
     /// Add up the records: the bill, or the waste
     #[command(after_help = report::EXAMPLES)]
     Report(Box<report::Flags>),

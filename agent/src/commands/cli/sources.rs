@@ -69,6 +69,10 @@ pub struct SourceArgs {
     #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = Entry(label_key))]
     pub namespace_labels: Vec<String>,
 
+    /// Node labels to put in records, for rates to go by; needs --kube-api
+    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = Entry(label_key))]
+    pub node_labels: Vec<String>,
+
     /// Keep the driver open while GPU Operator has paused its clients
     #[arg(long)]
     pub ignore_gpu_operator: bool,
@@ -108,6 +112,7 @@ impl SourceArgs {
             interval,
             linger: Duration::ZERO,
             record_interval: Duration::from_secs(3600),
+            cluster: None,
             awaits_receipts: false,
             interactive: false,
         }
@@ -174,6 +179,7 @@ impl From<&SourceArgs> for pods::Settings {
             node: args.node(),
             labels: args.pod_labels.clone(),
             namespace_labels: args.namespace_labels.clone(),
+            node_labels: args.node_labels.clone(),
             heeds_operator: !args.ignore_gpu_operator,
         }
     }

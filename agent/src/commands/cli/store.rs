@@ -35,6 +35,27 @@ pub struct RecordArgs {
     /// Who may read /records and /processes on --listen
     #[arg(long, value_name = "WHO", default_value = "loopback")]
     pub records_access: Access,
+
+    /// Admit the archive that has this secret too; neither side sends it
+    #[arg(long, value_name = "FILE")]
+    pub token_file: Option<PathBuf>,
+
+    /// Admit the archive that runs as this service account
+    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = service_account)]
+    pub archive_account: Option<String>,
+
+    /// Put this in records as k8s.cluster.name
+    #[arg(long, value_name = "NAME")]
+    pub cluster_name: Option<String>,
+}
+
+/// Gives the account's user name.
+fn service_account(text: &str) -> Result<String, &'static str> {
+    let parts = text
+        .split_once('/')
+        .filter(|it| !it.0.is_empty() && !it.1.is_empty());
+    let (namespace, name) = parts.ok_or("write it like gpuledger/gpuledger-archive")?;
+    Ok(format!("system:serviceaccount:{namespace}:{name}"))
 }
 
 fn record_interval(text: &str) -> Result<Duration, String> {

@@ -1,16 +1,23 @@
 //! The check of the agent that runs.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use super::modes::warn_of_tracepoint;
 use super::pause::check_pause;
 use super::verdicts::{CHECK_TIMEOUT, Check, Report, line, patiently};
 use crate::commands::{asking, glance};
 use crate::model::TrackerMode;
-use crate::sinks::scrape::{Listen, SERVER_NAME};
+use crate::sinks::scrape::{Listen, PULLED, SERVER_NAME};
 use http::header::SERVER;
 
-pub async fn check_agent(report: &mut Report, address: Option<Listen>) -> Result<()> {
+/// An archive that has not pulled for more seconds than this has stopped.
+const LONGEST_SILENCE: u64 = 600;
+
+pub async fn check_agent(
+    report: &mut Report,
+    address: Option<Listen>,
+    expects_archive: bool,
+) -> Result<()> {
     let check = Check {
         name: "agent",
         vital: true,
@@ -26,6 +33,7 @@ pub async fn check_agent(report: &mut Report, address: Option<Listen>) -> Result
     if !is_ready {
         return Ok(());
     }
+    check_archive(report, address, expects_archive).await?;
     let Ok(listing) = glance::ask(address, CHECK_TIMEOUT).await else {
         return Ok(());
     };
@@ -39,6 +47,30 @@ pub async fn check_agent(report: &mut Report, address: Option<Listen>) -> Result
         )?;
     }
     Ok(())
+}
+
+async fn check_archive(report: &mut Report, address: Listen, is_expected: bool) -> Result<()> {
+    let check = Check {
+        name: "archive",
+        vital: false,
+        lost: "this node's records, if the node goes before they are pulled.",
+        mend: "see that the archive runs and can reach this --listen. Its log names what fails.",
+    };
+    let reply = patiently(asking::send(address, "/healthz")).await.ok();
+    let age = reply.and_then(|it| it.headers().get(PULLED)?.to_str().ok()?.parse().ok());
+    let outcome = match age {
+        None if !is_expected => {
+            return line(
+                "off",
+                check.name,
+                "`gpuledger archive` would keep the records after this node has gone",
+            );
+        }
+        None => Err(anyhow!("has not pulled since the agent started")),
+        Some(age @ ..=LONGEST_SILENCE) => Ok(format!("pulled {age} s ago")),
+        Some(age) => Err(anyhow!("has not pulled for {age} s")),
+    };
+    report.add(check, outcome)
 }
 
 /// It leaves `/metrics` alone: a scrape would take the leading zeros that are meant for Prometheus.

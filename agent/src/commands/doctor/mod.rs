@@ -37,8 +37,18 @@ pub async fn doctor(args: DoctorArgs, mut ignored: Vec<String>) -> Result<ExitCo
     check_processes(&mut report, sources)?;
     check_kubernetes(&mut report, sources).await?;
     check_collector(&mut report, settings).await?;
-    check_store(&mut report, run.records.state_dir.clone()).await?;
-    check_agent(&mut report, run.exports.listen).await?;
+    check_store(
+        &mut report,
+        run.records.state_dir.clone(),
+        sources.node().to_string(),
+    )
+    .await?;
+    check_agent(
+        &mut report,
+        run.exports.listen,
+        run.records.token_file.is_some() || run.records.archive_account.is_some(),
+    )
+    .await?;
 
     print(&match (&report.failures[..], report.warnings) {
         ([], 0) => "\nThe agent can do its job.\n".to_owned(),
@@ -67,7 +77,7 @@ fn check_variables(report: &mut Report, ignored: &[String]) -> Result<()> {
     })
 }
 
-async fn check_store(report: &mut Report, folder: Option<PathBuf>) -> Result<()> {
+async fn check_store(report: &mut Report, folder: Option<PathBuf>, node: String) -> Result<()> {
     let Some(folder) = folder else {
         return line(
             "skip",
@@ -81,13 +91,24 @@ async fn check_store(report: &mut Report, folder: Option<PathBuf>) -> Result<()>
         lost: "the ledger, and with it the records that a crash or an outage catches.",
         mend: "give --state-dir a folder on a local disk with room, which this user may write.",
     };
-    let outcome = timeout(CHECK_TIMEOUT, spawn_blocking(move || store::check(&folder))).await;
-    report.add(
-        check,
-        outcome
-            .context("the disk doesn't answer")
-            .and_then(|joined| joined?),
-    )
+    let look = move || {
+        let disk = store::Disk::of(&folder);
+        (store::check(&disk.folder_for(&folder, &node)), disk.risk())
+    };
+    let (outcome, risk) = match timeout(CHECK_TIMEOUT, spawn_blocking(look)).await {
+        Ok(joined) => joined?,
+        Err(_) => (Err(anyhow!("the disk doesn't answer")), None),
+    };
+    report.add(check, outcome)?;
+    let check = Check {
+        name: "store's disk",
+        vital: false,
+        lost: "the records that no archive or collector has yet, if that happens.",
+        mend: "give --state-dir a folder on a local disk, or run `gpuledger archive`.",
+    };
+    risk.map_or(Ok(()), |risk| {
+        report.add(check, Err(anyhow!("the ledger {risk}")))
+    })
 }
 
 async fn check_driver(report: &mut Report, args: &DoctorArgs, interval: Duration) -> Result<()> {

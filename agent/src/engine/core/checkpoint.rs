@@ -58,6 +58,16 @@ impl Core {
         open.extend(nameless.into_iter().filter_map(|(key, gathered)| {
             Some(books.unattributed_record(node.device(key.device)?, gathered, date))
         }));
-        Checkpoint { date, open, marks }
+        let labels = open
+            .iter_mut()
+            .map(|it| &mut it.labels)
+            .chain(marks.iter_mut().map(|it| &mut it.labels));
+        labels.for_each(|it| self.site.stamp(it));
+        Checkpoint {
+            date,
+            open,
+            marks,
+            is_of_this_boot: true,
+        }
     }
 }

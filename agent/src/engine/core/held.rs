@@ -22,7 +22,7 @@ impl Core {
             self.effects
                 .records
                 .extend(self.gpus.records(end.wall.into()));
-            self.gpus.restart(next);
+            self.gpus.restart(end.wall.into(), next);
         }
         self.accrue(time.now, limits);
         self.time.wall = time.wall;
@@ -52,7 +52,8 @@ impl Core {
             for (device, held) in held {
                 *by_gpu.entry(self.node.gpu_of(device)).or_default() += held;
             }
-            self.gpus.pass(nanos(elapsed), &by_gpu);
+            self.gpus
+                .pass(nanos(elapsed), &by_gpu, self.node.has_unresolved());
         }
     }
 

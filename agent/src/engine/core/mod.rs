@@ -6,6 +6,7 @@ mod checkpoint;
 mod downtime;
 mod held;
 mod samples;
+mod site;
 mod stall;
 #[cfg(test)]
 mod tests;
@@ -17,11 +18,12 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use self::downtime::Downtime;
+use self::site::Site;
 use crate::attribute::Meter;
 use crate::books::{self, Books, Calendar, GpuRecords};
 use crate::model::{
-    AccountKey, ApiReport, Checkpoint, Device, DeviceKey, Effects, Event, EventKind, GpuReport,
-    HostNames, Moment, Names, ProcessReport, Receipt, SlurmReport, Snapshot, Text, Time,
+    AccountKey, ApiReport, Checkpoint, Device, DeviceKey, Effects, Event, EventKind, Figure,
+    GpuReport, HostNames, Moment, Names, ProcessReport, Receipt, SlurmReport, Snapshot, Text, Time,
 };
 use crate::node::allocation::Answer;
 use crate::node::{self, Node};
@@ -35,6 +37,7 @@ pub struct Settings {
     /// How long a new account waits for its names.
     pub hold_back: Duration,
     pub record_interval: Duration,
+    pub cluster: Option<Text>,
     /// A longer time without any observation means that the agent itself did not run.
     pub longest_step: Duration,
 }
@@ -59,6 +62,7 @@ pub struct Core {
     gpus: GpuRecords,
     calendar: Calendar,
     downtime: Downtime,
+    site: Site,
     pub name: Text,
     pub longest_step: Duration,
     hold_back: Duration,
@@ -70,6 +74,8 @@ pub struct Core {
     /// When each GPU was last sampled.
     sampled: BTreeMap<DeviceKey, Moment>,
     meters: BTreeMap<DeviceKey, Meter>,
+    /// When each MIG device that can't be measured was last found without a process, if it still has none.
+    empty: BTreeMap<DeviceKey, Moment>,
     stall: Option<Stall>,
     run: Uuid,
     events: u64,
@@ -99,9 +105,10 @@ impl Core {
             name: settings.node.name.clone(),
             node: Node::new(settings.node, settings.run, time.now),
             books: Books::new(settings.books),
-            gpus: GpuRecords::default(),
+            gpus: GpuRecords::new(settings.record_interval),
             calendar: Calendar::new(time, settings.record_interval),
             downtime: Downtime::new(time),
+            site: Site::new(settings.cluster),
             longest_step: settings.longest_step,
             hold_back: settings.hold_back,
             time,
@@ -109,6 +116,7 @@ impl Core {
             stand_ins: BTreeSet::new(),
             sampled: BTreeMap::new(),
             meters: BTreeMap::new(),
+            empty: BTreeMap::new(),
             stall: None,
             run: Uuid::from_u128(settings.run),
             events: 0,
@@ -143,6 +151,8 @@ impl Core {
     /// Takes the previous run's last checkpoint. It has marks only if the machine has not rebooted.
     pub fn resume(&mut self, checkpoint: Checkpoint) -> Effects {
         self.calendar.resume(checkpoint.date);
+        self.gpus.has_seen_this_boot = checkpoint.is_of_this_boot;
+        self.site.resume(&checkpoint.marks);
         self.downtime.resume(checkpoint.marks);
         self.review(Some(self.hold_back));
         self.effects()
@@ -159,6 +169,9 @@ impl Core {
             ..self.take_checkpoint()
         };
         self.close_accounts();
+        for (gpu, owners) in self.node.owners_by_gpu() {
+            self.gpus.post(gpu, Figure::OwnersAtStop, owners);
+        }
         self.effects.records.extend(self.books.take_records());
         self.effects
             .records
@@ -168,6 +181,10 @@ impl Core {
 
     fn effects(&mut self) -> Effects {
         self.effects.records.extend(self.books.take_records());
+        self.effects
+            .records
+            .iter_mut()
+            .for_each(|it| self.site.stamp(&mut it.labels));
         std::mem::take(&mut self.effects)
     }
 
@@ -216,6 +233,7 @@ impl Core {
             Observation::Gpu(GpuReport::Rejected(readings)) => self.books.reject(readings),
             Observation::Kubelet(answer) => self.node.observe_kubelet(answer, now),
             Observation::Names(names) => self.node.observe_names(names, now),
+            Observation::Api(ApiReport::NodeLabels(labels)) => self.site.node_labels = Some(labels),
             Observation::Api(report) => self.node.observe_api(report, now),
             Observation::Host(names) => self.node.observe_host(names),
             Observation::Slurm(report) => self.node.observe_slurm(report),
@@ -243,8 +261,9 @@ impl Core {
         }
         self.follow(news.changes);
         self.end_unneeded_stand_ins();
-        let date = self.calendar.time().wall.into();
-        let gone = self.gpus.follow(&self.name, &self.node.gpus(), date);
+        let gone = self
+            .gpus
+            .follow(&self.name, &self.node.gpus(), self.calendar.time());
         let bridged = self
             .downtime
             .bridge(&self.node, &mut self.books, &self.calendar);
@@ -277,6 +296,7 @@ impl Core {
             self.node.forget_device(device);
             self.meters.remove(&device);
             self.sampled.remove(&device);
+            self.empty.remove(&device);
             self.downtime.forget(device);
         }
         self.books

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use super::Core;
 use crate::attribute::{self, Jumped};
-use crate::model::{DeviceKey, Division, Evidence, Figure, Moment, Sample, Worked};
+use crate::model::{DeviceKey, Division, Evidence, Figure, Moment, Sample, Window, Worked};
 use crate::node::Sampled;
 
 impl Core {
     pub(super) fn book(&mut self, mut sample: Sample) {
+        self.find_idle_parts(&mut sample);
         let lengths = sample
             .activities
             .iter()
@@ -44,6 +45,35 @@ impl Core {
             }
         }
         self.book_energy(gpu, &sample, covered, &work);
+    }
+
+    /// A MIG device that had no process at this sample or the previous one was idle, even where the driver measures none.
+    fn find_idle_parts(&mut self, sample: &mut Sample) {
+        for activity in sample
+            .activities
+            .iter_mut()
+            .filter(|it| it.window.is_none())
+        {
+            let key = self.node.device_key(&activity.device);
+            let Some(key) =
+                key.filter(|it| self.node.device(*it).is_some_and(|it| it.mig().is_some()))
+            else {
+                continue;
+            };
+            if activity.contexts.as_ref().is_none_or(|it| !it.is_empty()) {
+                self.empty.remove(&key);
+            } else if let Some(since) = self
+                .empty
+                .insert(key, sample.at)
+                .filter(|it| sample.at.since(*it) <= sample.period * 3)
+            {
+                activity.window = Some(Window {
+                    end: sample.at,
+                    length: sample.at.since(since),
+                    ..Window::default()
+                });
+            }
+        }
     }
 
     fn book_work(&mut self, gpu: DeviceKey, evidence: &Evidence, end: Moment) -> Vec<Division> {

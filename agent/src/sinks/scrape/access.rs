@@ -2,10 +2,12 @@
 
 use std::net::SocketAddr;
 
+use http::{Response, StatusCode};
 use procfs::net::{tcp, tcp6};
 use tokio::task::spawn_blocking;
 
-use crate::model::{Label, USER_ID, Uid, label};
+use super::connections::{Body, plain};
+use crate::model::{Label, ONLY_USER_HEADER, USER_ID, Uid, label};
 
 /// The kernel's table of sockets is no snapshot, so one reading can miss a socket that is there.
 const READINGS: usize = 3;
@@ -44,6 +46,23 @@ impl View {
 }
 
 impl Access {
+    /// Has `answer` reply to a caller that is admitted, and says so if that is only one user's view.
+    pub(super) async fn guard(
+        self,
+        ends: Ends,
+        answer: impl AsyncFnOnce(View) -> Response<Body>,
+    ) -> Response<Body> {
+        let view = match self.admit(ends).await {
+            Ok(view) => view,
+            Err(why) => return plain(StatusCode::FORBIDDEN, why),
+        };
+        let mut reply = answer(view).await;
+        if let View::OfUser(user) = view {
+            reply.headers_mut().insert(ONLY_USER_HEADER, user.0.into());
+        }
+        reply
+    }
+
     pub(super) async fn admit(self, ends: Ends) -> Result<View, &'static str> {
         match self {
             Access::Any => Ok(View::All),

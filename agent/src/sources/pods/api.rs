@@ -23,7 +23,7 @@ use crate::text::printable;
 const PODS: &str = "/api/v1/pods";
 /// How long to leave a configuration or an API group that isn't there.
 const RECHECK: Duration = Duration::from_secs(60);
-/// How long the first list of pods waits for that of the slices. It is less than the ledger waits for it.
+/// How long the first list of pods waits for that of the slices. It is less than the core waits for it.
 const SLICES_FIRST: Duration = Duration::from_secs(2);
 const LOST: &str =
     "New pods lack their controllers, labels, annotations and claims; billing goes on";
@@ -89,7 +89,7 @@ async fn run(
         stopped = pods(client.clone(), node, &settings.labels, &slices_tried, &reports) => stopped,
         stopped = slices(client.clone(), node, &slices_tried, &reports) => stopped,
         () = details.answer(queries) => Ok(()),
-        () = operator::follow(client, node, &reports), if settings.heeds_operator => Ok(()),
+        () = super::node::follow(client, &settings, &reports), if settings.heeds_operator || !settings.node_labels.is_empty() => Ok(()),
     }
 }
 
@@ -111,7 +111,7 @@ async fn pods(
                         printable(node)
                     );
                 }
-                // The ledger resolves claims once it has the pods, and a name alone can mean another GPU.
+                // The core resolves claims once it has the pods, and a name alone can mean another GPU.
                 if up.is_none() {
                     timeout(SLICES_FIRST, slices_tried.notified()).await.ok();
                 }

@@ -7,6 +7,7 @@ mod controllers;
 mod details;
 pub mod logs;
 mod metadata;
+mod node;
 mod objects;
 mod operator;
 mod settings;

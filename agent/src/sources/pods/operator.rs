@@ -7,40 +7,13 @@
 use std::time::SystemTime;
 
 use kube::Client;
-use tokio::sync::mpsc::Sender;
-use tracing::warn;
 
 use super::metadata::Bare;
 use super::watch::{Change, Watch};
-use crate::model::{ApiReport, Pause};
+use crate::model::Pause;
 
 /// No real pause sets this label alone, and GPU Operator up to 25.3 can leave it paused for good.
 const STICKY_LABEL: &str = "nvidia.com/gpu.deploy.nvsm";
-
-/// Reports each change. While the API server is away, the last report stands.
-pub async fn follow(client: Client, node: &str, reports: &Sender<ApiReport>) {
-    let mut watch = Watch::of_one(client, "/api/v1/nodes", node);
-    let (mut was_paused, mut has_warned) = (false, false);
-    loop {
-        let pause = match watch.next().await {
-            Ok(Change::Listed(nodes)) => nodes.iter().find_map(pause),
-            Ok(Change::Applied(node)) => pause(&node),
-            Ok(Change::Deleted(_) | Change::Resumed) => continue,
-            Err(error) => {
-                if error.http_status() == Some(403) && !std::mem::replace(&mut has_warned, true) {
-                    warn!(
-                        "may not watch this node, so the agent would block GPU Operator's driver upgrades and MIG \
-                         changes. Let the role list and watch nodes, or set --ignore-gpu-operator"
-                    );
-                }
-                continue;
-            }
-        };
-        if std::mem::replace(&mut was_paused, pause.is_some()) != pause.is_some() {
-            reports.send(ApiReport::OperatorPause(pause)).await.ok();
-        }
-    }
-}
 
 /// The pause that the node is in now.
 pub async fn read(client: Client, node: &str) -> anyhow::Result<Option<Pause>> {
@@ -50,7 +23,7 @@ pub async fn read(client: Client, node: &str) -> anyhow::Result<Option<Pause>> {
     }
 }
 
-fn pause(node: &Bare) -> Option<Pause> {
+pub fn pause(node: &Bare) -> Option<Pause> {
     let labels = node.metadata.labels.iter().flatten();
     let paused = labels.filter(|(key, value)| {
         key.starts_with("nvidia.com/gpu.deploy.")

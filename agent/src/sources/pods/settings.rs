@@ -14,6 +14,7 @@ pub struct Settings {
     /// The keys of the pod labels that become part of an owner.
     pub labels: Vec<String>,
     pub namespace_labels: Vec<String>,
+    pub node_labels: Vec<String>,
     /// Whether to watch for GPU Operator's pauses.
     pub heeds_operator: bool,
 }

@@ -1,21 +1,23 @@
 //! The FinOps Foundation's FOCUS 1.2, as CSV.
 
-use anyhow::{Context, Result};
-use jiff::{Timestamp, ToSpan};
+use std::io::Write;
+
+use anyhow::Result;
+use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
-use super::data::inert;
+use super::Sheet;
+use super::data::{inert, write_csv};
 use crate::model::Date;
 use crate::report::bill::{Bill, Row};
 use crate::report::keys::Key;
-use crate::report::money::{Cost, apportion, decimal};
-use crate::report::prices::Amount;
+use crate::report::money::decimal;
 use crate::text::json_text;
 
 /// Of quantities, and of the costs that are not rounded to a coin.
 const DECIMALS: usize = 9;
 
-/// A row has one for each model of GPU and one for energy, as each has its own price.
+/// The cells in which the charges of one row differ.
 #[derive(Default)]
 struct Charge {
     description: String,
@@ -27,64 +29,51 @@ struct Charge {
     billed: String,
 }
 
-/// `issuer` is who sends the bill.
-pub fn focus(bill: &Bill, issuer: &str) -> Result<String> {
-    let mut csv = csv::Writer::from_writer(Vec::new());
-    let header = cells(bill, issuer, &bill.total, &Charge::default())?;
-    csv.write_record(header.iter().map(|it| it.0))?;
-    for row in &bill.rows {
-        for charge in charges(bill, row)? {
-            csv.write_record(cells(bill, issuer, row, &charge)?.iter().map(|it| &it.1))?;
-        }
-    }
-    Ok(String::from_utf8(csv.into_inner()?)?)
+pub fn write(sheet: &Sheet, out: &mut dyn Write) -> Result<()> {
+    let header = cells(sheet, None, &Charge::default())
+        .into_iter()
+        .map(|it| it.0.to_owned());
+    let rows = sheet
+        .rows
+        .iter()
+        .flat_map(|row| match charges(sheet.bill, row) {
+            Ok(charges) => Vec::from_iter(charges.iter().map(|it| {
+                Ok(cells(sheet, Some(row), it)
+                    .into_iter()
+                    .map(|it| it.1)
+                    .collect())
+            })),
+            Err(error) => vec![Err(error)],
+        });
+    write_csv(out, [Ok(header.collect())].into_iter().chain(rows))
 }
 
 fn charges(bill: &Bill, row: &Row) -> Result<Vec<Charge>> {
-    let (mut charges, mut costs) = (Vec::new(), Vec::new());
-    let mut charge = |description, sku: &str, unit, quantity: u128, price: &Amount, cost: Cost| {
-        costs.push(cost);
+    let (all, prices, mut charges) = (bill.charges([row].into_iter()), bill.prices(), Vec::new());
+    for line in all.lines {
         charges.push(Charge {
-            description,
-            sku: inert(sku),
-            unit,
-            quantity: decimal(quantity, DECIMALS),
-            price: price.to_string(),
-            exact: decimal(cost.rounded(DECIMALS)?, DECIMALS),
-            billed: String::new(),
+            description: line.description(),
+            sku: inert(line.model.unwrap_or("energy")),
+            unit: line.unit,
+            quantity: decimal(line.quantity, DECIMALS),
+            price: line.price.to_string(),
+            exact: decimal(line.exact.rounded(DECIMALS)?, DECIMALS),
+            billed: prices.money(line.cost),
         });
-        anyhow::Ok(())
-    };
-    for (model, time) in &row.billed {
-        if let Some(Some(price)) = bill.hourly.get(model) {
-            let model = model.as_deref().unwrap_or("unknown GPU");
-            let (description, hours) =
-                (format!("Time on {model}"), time.saturating_add(1800) / 3600);
-            charge(
-                description,
-                model,
-                "GPU-Hours",
-                hours,
-                price,
-                price.of_time(*time),
-            )?;
-        }
     }
-    if let Some((price, energy)) = bill.prices.kwh.as_ref().zip(row.sums.energy) {
-        let kwh = energy.saturating_mul(10).saturating_add(18) / 36;
-        charge(
-            "Energy".into(),
-            "energy",
-            "kWh",
-            kwh,
-            price,
-            price.of_energy(energy),
-        )?;
-    }
-    let coins = apportion(row.cost.unwrap_or(0), &costs, bill.prices.decimals());
-    for (charge, coins) in charges.iter_mut().zip(coins) {
-        charge.billed = bill.money(coins);
-    }
+    // Its unit is the currency's own, so that its price is the same in every row.
+    charges.extend((all.shared > 0).then(|| Charge {
+        description: "A part of the capacity that nobody paid for".into(),
+        sku: "unallocated".into(),
+        unit: "Units",
+        quantity: decimal(
+            all.shared * 10u128.pow((DECIMALS - prices.decimals()) as u32),
+            DECIMALS,
+        ),
+        price: "1.00".into(),
+        exact: prices.money(all.shared),
+        billed: prices.money(all.shared),
+    }));
     Ok(charges)
 }
 
@@ -100,40 +89,23 @@ fn tag(key: &Key, by: &[Key]) -> String {
     }
 }
 
-fn cells(
-    bill: &Bill,
-    issuer: &str,
-    row: &Row,
-    charge: &Charge,
-) -> Result<Vec<(&'static str, String)>> {
-    let query = &bill.query;
+fn cells(sheet: &Sheet, row: Option<&Row>, charge: &Charge) -> Vec<(&'static str, String)> {
+    let (bill, query, issuer) = (sheet.bill, sheet.bill.query(), sheet.issuer);
     let (from, to) = (
         bill.period.start.unwrap_or_default(),
         bill.period.end.unwrap_or_default(),
     );
-    let (mut start, mut end) = (from, to);
-    if let Some(day) = row.day {
-        let length = if query.by.contains(&Key::Day) {
-            1.day()
-        } else {
-            1.month()
-        };
-        let midnight = |day: jiff::civil::Date| {
-            let time = query.zone.to_timestamp(day.into());
-            time.map(Date::from)
-                .context("a record's date is out of range")
-        };
-        start = midnight(day)?.max(from);
-        end = midnight(day.saturating_add(length))?.min(to);
-    }
+    let cell = row.map(|it| bill.cells(it)[0]);
+    let length = Key::finest(query.by.iter()).zip(cell);
+    let span = length.map_or(from..to, |(length, cell)| {
+        length.span(bill.cell(cell).time, &query.zone)
+    });
+    let (start, end) = (span.start.max(from), span.end.min(to));
+    let values = cell.map(|it| bill.keys(it)).unwrap_or_default();
     // FOCUS has whole seconds.
     let time = |date: Date| Timestamp::from(date).strftime("%FT%TZ").to_string();
     let end_time = |date: Date| time(Date(date.0.next_multiple_of(1000)));
-    let keys = query
-        .by
-        .iter()
-        .zip(&row.keys)
-        .filter(|it| !it.0.is_of_time());
+    let keys = query.by.iter().zip(&values).filter(|it| !it.0.is_of_time());
     let names: Vec<_> = keys
         .clone()
         .map(|it| it.1.as_deref().unwrap_or_default())
@@ -147,11 +119,11 @@ fn cells(
         false => (inert(&names.join("/")), json_text(&Value::Object(tags))),
     };
     let issuer = inert(issuer);
-    Ok(vec![
+    vec![
         ("BilledCost", charge.billed.clone()),
         ("BillingAccountId", issuer.clone()),
         ("BillingAccountName", issuer.clone()),
-        ("BillingCurrency", bill.prices.currency.code().into()),
+        ("BillingCurrency", bill.prices().currency.code.clone()),
         ("BillingPeriodEnd", end_time(to)),
         ("BillingPeriodStart", time(from)),
         ("ChargeCategory", "Usage".into()),
@@ -170,7 +142,7 @@ fn cells(
         ("InvoiceIssuerName", issuer.clone()),
         ("ListCost", charge.exact.clone()),
         ("ListUnitPrice", charge.price.clone()),
-        ("PricingCurrency", bill.prices.currency.code().into()),
+        ("PricingCurrency", bill.prices().currency.code.clone()),
         ("PricingCurrencyContractedUnitPrice", charge.price.clone()),
         ("PricingCurrencyEffectiveCost", charge.billed.clone()),
         ("PricingCurrencyListUnitPrice", charge.price.clone()),
@@ -188,5 +160,5 @@ fn cells(
         ("SubAccountId", payer.clone()),
         ("SubAccountName", payer),
         ("Tags", tags),
-    ])
+    ]
 }

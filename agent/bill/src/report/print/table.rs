@@ -1,42 +1,36 @@
-//! The bill for people, in GPU-hours.
+//! The bill for a terminal, in GPU-hours.
 
+use std::io::Write;
+
+use anyhow::Result;
 use unicode_width::UnicodeWidthStr;
 
-use crate::model::Date;
-use crate::report::bill::{Bill, Row};
+use super::{Line, Sheet};
+use crate::model::{Date, HOUR_NS};
+use crate::report::bill::Bill;
+use crate::report::charges::Charge;
 use crate::report::keys::{Key, LabelOf, NONE};
-use crate::report::query::Basis;
-use crate::text::columns::{Column, bytes, layout, percent, shown};
+use crate::report::money::grouped;
+use crate::report::query::{Basis, View};
+use crate::text::columns::Column::{self, Left, Right};
+use crate::text::columns::{UNKNOWN, bytes, layout, lines, percent, shown};
 use crate::text::printable;
 
-const HOUR: f64 = 3.6e12;
 const GIB_HOUR: f64 = 3600.0 * (1_u64 << 30) as f64;
 const BAR: usize = 10;
 
-pub fn table(bill: &Bill) -> String {
-    let figures = Figures::for_bill(bill);
-    let titles: Vec<_> = bill.query.by.iter().map(title).collect();
-    let others = figures.of(bill, &bill.total);
-    let columns = titles.iter().map(|it| Column::Left(it));
-    let columns: Vec<_> = columns.chain(others.iter().map(|it| it.0)).collect();
-    let cells = |keys: Vec<String>, row: &Row| -> Vec<String> {
-        let figures = figures.of(bill, row).into_iter().map(|it| it.1);
-        keys.into_iter().chain(figures).collect()
-    };
-    let rows = bill.rows.iter().map(|row| {
-        let keys = row
-            .keys
-            .iter()
-            .map(|it| it.as_deref().unwrap_or(NONE).to_owned());
-        cells(keys.collect(), row)
-    });
-    let mut total = vec!["Total".to_owned()];
-    total.resize(titles.len(), String::new());
-    let table = layout(&columns, rows.chain([cells(total, &bill.total)]));
-    let rule = "─".repeat(table.lines().map(str::width).max().unwrap_or(0));
-    let (rows, total) = table.trim_end().rsplit_once('\n').unwrap_or_default();
-    let notes = figures.notes(bill).join("\n");
-    format!("{}\n\n{rows}\n{rule}\n{total}\n\n{notes}\n", heading(bill))
+pub fn write(sheet: &Sheet, out: &mut dyn Write) -> Result<()> {
+    let table = Table::of(sheet);
+    writeln!(out, "{}\n", printable(&heading(sheet)))?;
+    match sheet.bill.query().view {
+        View::Capacity => write!(out, "{}", table.capacity())?,
+        _ => table.write_rows(out)?,
+    }
+    writeln!(out)?;
+    for (title, text) in table.notes() {
+        writeln!(out, "{title:<13}{}", printable(&text))?;
+    }
+    Ok(())
 }
 
 fn title(key: &Key) -> String {
@@ -46,50 +40,85 @@ fn title(key: &Key) -> String {
     }
 }
 
-fn heading(bill: &Bill) -> String {
-    let zone = &bill.query.zone;
-    let edge = |word: &str, date: Option<Date>| {
-        let time = date.map(|date| zone.to_datetime(date.into()).strftime("%F %T").to_string());
-        time.map(|time| format!(" {word} {}", time.trim_end_matches(" 00:00:00")))
-    };
-    let filters = bill.query.filters.iter().map(|filter| {
-        let value = printable(filter.value.as_deref().unwrap_or(NONE));
-        format!(", {} {value}", filter.key)
+pub fn local(bill: &Bill, date: Date) -> String {
+    let time = bill
+        .query()
+        .zone
+        .to_datetime(date.into())
+        .strftime("%F %T")
+        .to_string();
+    time.trim_end_matches(" 00:00:00").into()
+}
+
+/// The filters in force. A part leaves out those that may name other payers.
+pub fn filters(sheet: &Sheet) -> Vec<String> {
+    let query = sheet.bill.query();
+    let filters = query
+        .conditions
+        .filters
+        .iter()
+        .filter(|it| sheet.name.is_none() || (it.key != query.by[0] && it.key != Key::Payer));
+    let words = filters.map(|it| {
+        format!(
+            "{} {}{}",
+            it.key,
+            if it.is_negated { "not " } else { "" },
+            it.value.as_deref().unwrap_or(NONE)
+        )
     });
+    words.collect()
+}
+
+fn heading(sheet: &Sheet) -> String {
+    let bill = sheet.bill;
+    let edge = |word: &str, date: Option<Date>| {
+        date.map(|it| format!(" {word} {}", local(bill, it)))
+            .unwrap_or_default()
+    };
     format!(
         "{}{}{} ({}){}",
-        if bill.is_of_waste {
-            "Idle GPU-hours"
-        } else {
-            "GPU-hours"
+        match bill.query().view {
+            View::Cost => "GPU-hours",
+            View::Waste => "Idle GPU-hours",
+            View::Capacity => "GPUs",
         },
-        edge("from", bill.period.start).unwrap_or_default(),
-        edge("to", bill.period.end).unwrap_or_default(),
-        zone.iana_name().unwrap_or_default(),
-        filters.collect::<String>(),
+        edge("from", bill.period.start),
+        edge("to", bill.period.end),
+        bill.query().zone.iana_name().unwrap_or_default(),
+        filters(sheet)
+            .iter()
+            .map(|it| format!(", {it}"))
+            .collect::<String>(),
     )
 }
 
-/// How this bill shows its figures.
-struct Figures {
+struct Table<'a> {
+    sheet: &'a Sheet<'a>,
+    total: Line<'a>,
     decimals: usize,
     cost: String,
     /// Whether the priced time of any row is in none of the other columns.
     shows_billed: bool,
 }
 
-impl Figures {
-    fn for_bill(bill: &Bill) -> Figures {
-        let total = &bill.total.sums;
-        let is_small = (total.held.max(total.billed) as f64) < HOUR;
-        let of = if bill.is_of_waste { "IDLE " } else { "" };
-        let differs = |row: &Row| row.sums.billed != row.sums.held;
-        Figures {
-            shows_billed: bill.query.basis == Basis::Max
-                && bill.prices.exist()
-                && bill.rows.iter().any(differs),
+impl<'a> Table<'a> {
+    fn of(sheet: &'a Sheet) -> Table<'a> {
+        let (bill, total) = (sheet.bill, sheet.total());
+        let is_small = total.sums.held.max(total.sums.billed) < u128::from(HOUR_NS);
+        let of = if bill.query().view == View::Waste {
+            "IDLE "
+        } else {
+            ""
+        };
+        let mut sums = sheet.rows.iter().map(|row| bill.sums(row));
+        Table {
+            shows_billed: bill.query().basis == Basis::Max
+                && bill.prices().exist()
+                && sums.any(|it| it.billed != it.held),
             decimals: if is_small { 4 } else { 2 },
-            cost: format!("{of}COST {}", bill.prices.currency.code()),
+            cost: format!("{of}COST {}", bill.prices().currency.code),
+            sheet,
+            total,
         }
     }
 
@@ -98,120 +127,255 @@ impl Figures {
     }
 
     fn hours(&self, nanoseconds: u128) -> String {
-        self.number(nanoseconds as f64 / HOUR)
+        self.number(nanoseconds as f64 / HOUR_NS as f64)
     }
 
     fn kwh(&self, millijoules: u128) -> String {
         self.number(millijoules as f64 / 3.6e9)
     }
 
-    fn of(&self, bill: &Bill, row: &Row) -> Vec<(Column<'_>, String)> {
-        use Column::{Left, Right};
-        let (sums, total) = (&row.sums, &bill.total.sums);
-        let mut cells = vec![
-            (Right("HELD"), self.hours(sums.held)),
-            (Right("BUSY"), shown(sums.busy, |it| self.hours(it))),
-            (Right("IDLE"), self.hours(sums.idle)),
-        ];
-        if total.unmeasured > 0 {
-            cells.push((Right("UNMEASURED"), self.hours(sums.unmeasured)));
-        }
-        let used = match row.keys.is_empty() {
-            true => sums.used_fraction_of_total(),
-            false => sums.used_fraction(),
+    fn money(&self, coins: Option<u128>) -> String {
+        shown(coins, |it| grouped(&self.sheet.bill.prices().money(it)))
+    }
+
+    fn write_rows(&self, out: &mut dyn Write) -> Result<()> {
+        let sheet = self.sheet;
+        let titles = Vec::from_iter(sheet.bill.query().by.iter().map(title));
+        let figures = self.cells(&self.total).into_iter().map(|it| it.0);
+        let columns = Vec::from_iter(titles.iter().map(|it| Left(it)).chain(figures));
+        let cells = |line: &Line| {
+            let mut keys = Vec::from_iter(
+                line.keys
+                    .iter()
+                    .map(|it| it.as_deref().unwrap_or(NONE).to_owned()),
+            );
+            keys.extend(keys.is_empty().then(|| "Total".into()));
+            keys.resize(titles.len(), String::new());
+            Vec::from_iter(
+                keys.into_iter()
+                    .chain(self.cells(line).into_iter().map(|it| it.1)),
+            )
         };
-        cells.push((Left("USED"), shown(used, bar)));
-        let cost = if bill.is_of_waste {
-            row.idle_cost
-        } else {
-            cells.push((Right("KWH"), shown(sums.energy, |it| self.kwh(it))));
-            if self.shows_billed {
-                cells.push((Right("BILLED"), self.hours(sums.billed)));
-            }
-            row.cost
-        };
-        cells.extend(cost.map(|it| (Right(&self.cost), grouped(&bill.money(it)))));
-        if bill.is_of_waste && total.idle_memory > 0 {
-            cells.push((
-                Right("IDLE GIB-HOURS"),
-                self.number(sums.idle_memory as f64 / GIB_HOUR),
-            ));
-        }
-        if bill.is_of_waste {
-            let memory = shown(sums.peak, |it| {
-                format!("{} of {}", bytes(Some(it.used)), bytes(it.device))
-            });
-            let fit = shown(sums.fitting_share(), |share| match share {
-                0.0 => "no GPU".into(),
-                1.0 => "no smaller".into(),
-                _ => format!("1/{} of it", 1.0 / share),
-            });
-            let unless_total = |text| {
-                if row.keys.is_empty() {
-                    String::new()
-                } else {
-                    text
+        let rows = sheet.shown().iter().map(|row| cells(&sheet.line(row)));
+        let mut width = 0;
+        for (place, line) in lines(&columns, rows.chain([cells(&self.total)])).enumerate() {
+            width = line.width().max(width);
+            if place > sheet.shown().len() {
+                if let more @ 1.. = sheet.rows.len() - sheet.shown().len() {
+                    writeln!(
+                        out,
+                        "and {} more, which --top would show",
+                        grouped(&more.to_string())
+                    )?;
                 }
-            };
-            cells.push((Right("PEAK MEMORY"), unless_total(memory)));
-            cells.push((Left("WOULD FIT"), unless_total(fit)));
+                writeln!(out, "{}", "─".repeat(width))?;
+            }
+            writeln!(out, "{line}")?;
         }
+        Ok(())
+    }
+
+    fn cells(&self, line: &Line) -> Vec<(Column<'_>, String)> {
+        let (sheet, sums, total) = (self.sheet, &line.sums, &self.total.sums);
+        let (query, is_priced) = (sheet.bill.query(), line.cost.is_some());
+        let (is_waste, has_budgets) = (query.view == View::Waste, sheet.has_budgets());
+        let has_forecast = has_budgets && sheet.bill.budgets.iter().any(|it| it.forecast.is_some());
+        let of_row = |text: String| {
+            if line.keys.is_empty() {
+                String::new()
+            } else {
+                text
+            }
+        };
+        let mut cells = Vec::new();
+        let mut add = |is_shown: bool, column, text: &dyn Fn() -> String| {
+            cells.extend(is_shown.then(|| (column, text())))
+        };
+        add(true, Right("HELD"), &|| self.hours(sums.held));
+        add(true, Right("BUSY"), &|| {
+            shown(sums.busy.get(), |it| self.hours(it))
+        });
+        add(true, Right("IDLE"), &|| self.hours(sums.idle));
+        add(total.unmeasured > 0, Right("UNMEASURED"), &|| {
+            self.hours(sums.unmeasured)
+        });
+        add(true, Left("USED"), &|| {
+            shown(sheet.used_fraction(line), bar)
+        });
+        add(!is_waste, Right("KWH"), &|| {
+            shown(sums.energy.get(), |it| self.kwh(it))
+        });
+        add(!is_waste && self.shows_billed, Right("BILLED"), &|| {
+            self.hours(sums.billed)
+        });
+        add(query.spreads, Right("OF WHICH SHARED"), &|| {
+            self.money(Some(line.shared_cost))
+        });
+        add(is_priced, Right(&self.cost), &|| {
+            self.money(if is_waste { line.idle_cost } else { line.cost })
+        });
+        add(has_forecast, Right("FORECAST"), &|| {
+            of_row(self.money(line.budget.and_then(|it| it.forecast)))
+        });
+        add(has_budgets, Right("BUDGET"), &|| {
+            of_row(self.money(line.budget.and_then(|it| it.budget)))
+        });
+        add(has_budgets, Left(""), &|| {
+            if line.budget.is_some_and(|it| it.is_over()) {
+                "over"
+            } else {
+                ""
+            }
+            .into()
+        });
+        add(
+            is_waste && total.idle_memory > 0,
+            Right("IDLE GIB-HOURS"),
+            &|| self.number(sums.idle_memory as f64 / GIB_HOUR),
+        );
+        add(is_waste, Right("PEAK MEMORY"), &|| {
+            of_row(shown(line.peak, |it| {
+                format!("{} of {}", bytes(Some(it.0)), bytes(it.1))
+            }))
+        });
+        add(is_waste && is_priced, Right("SAVING"), &|| {
+            self.money(line.saving)
+        });
+        add(is_waste, Left("ADVICE"), &|| match Vec::from_iter(
+            line.worked_by.iter().take(3).map(|it| &**it),
+        )
+        .join(", ")
+        {
+            others if others.is_empty() => of_row(line.advice.clone().unwrap_or(UNKNOWN.into())),
+            others => format!("None: {others} worked on its GPU"),
+        });
         cells
     }
 
-    fn notes(&self, bill: &Bill) -> Vec<String> {
-        let (capacity, code) = (&bill.capacity, bill.prices.currency.code());
-        let mut notes = Vec::new();
-        let mut note = |title: &str, text: String| notes.push(format!("{title:<13}{text}"));
-        note(
-            "Unallocated",
-            match capacity.unallocated.zip(capacity.observed) {
-                Some((free, all)) if all > 0 => format!(
-                    "{} of {} GPU-hours ({})",
-                    self.hours(free),
-                    self.hours(all),
-                    percent(Some(free as f64 / all as f64))
-                ),
-                _ => "unknown: there is no record of a GPU itself".into(),
-            },
-        );
-        let unowned = [
-            capacity
-                .busy
-                .map(|it| format!("{} busy GPU-hours", self.hours(it))),
-            capacity.energy.map(|it| format!("{} kWh", self.kwh(it))),
+    fn capacity(&self) -> String {
+        let cost = format!("UNALLOCATED {}", self.cost);
+        let titles = [
+            "GPUS",
+            "HELD",
+            "BUSY",
+            "PEAK GPUS",
+            "PEAK HELD",
+            "PEAK BUSY",
+            &cost,
         ];
-        let unowned: Vec<_> = unowned.into_iter().flatten().collect();
-        if !unowned.is_empty() {
-            note("No owner", unowned.join(" and "));
+        let count = titles.len() - usize::from(!self.sheet.bill.prices().is_time_priced());
+        let columns = Vec::from_iter(
+            [Left("MODEL")]
+                .into_iter()
+                .chain(titles.map(Right))
+                .take(1 + count),
+        );
+        let rows = self.sheet.bill.capacities().into_iter().map(|it| {
+            let counts = [it.average, it.peak]
+                .into_iter()
+                .flat_map(|it| [it.present, it.held, it.busy]);
+            let counts = counts.map(|it| grouped(&format!("{it:.2}")));
+            [it.model.unwrap_or(NONE).to_owned()]
+                .into_iter()
+                .chain(counts)
+                .chain([self.money(it.unpaid_cost)])
+                .collect()
+        });
+        layout(&columns, rows)
+    }
+
+    fn notes(&self) -> Vec<(&'static str, String)> {
+        let (sheet, bill) = (self.sheet, self.sheet.bill);
+        let (sales, coverage, code) = (&bill.sales, bill.coverage, &bill.prices().currency.code);
+        let mut notes = Vec::new();
+        if sheet.name.is_none() {
+            let cost = bill.unallocated_cost().map(|it| {
+                format!(
+                    "; what nobody paid for would cost {} {code}",
+                    self.money(Some(it))
+                )
+            });
+            let text = match sales.unallocated.get().zip(sales.observed.get()) {
+                Some((free, all)) if all > 0 => {
+                    let part = percent(Some(free as f64 / all as f64));
+                    format!(
+                        "{} of {} GPU-hours ({part}){}",
+                        self.hours(free),
+                        self.hours(all),
+                        cost.filter(|_| !bill.query().spreads).unwrap_or_default()
+                    )
+                }
+                _ => "unknown: there is no record of a GPU itself".into(),
+            };
+            notes.push(("Unallocated", text));
+            let busy = sales
+                .unowned_busy
+                .get()
+                .map(|it| format!("{} busy GPU-hours", self.hours(it)));
+            let unowned = Vec::from_iter(
+                busy.into_iter().chain(
+                    sales
+                        .unowned_energy
+                        .get()
+                        .map(|it| format!("{} kWh", self.kwh(it))),
+                ),
+            );
+            notes.extend((!unowned.is_empty()).then(|| ("No owner", unowned.join(" and "))));
         }
-        let basis = match bill.query.basis {
-            _ if bill.is_of_waste => "idle",
+        let basis = match bill.query().basis {
+            _ if bill.query().view == View::Waste => "idle",
             Basis::Held => "held",
             Basis::Busy => "busy",
             Basis::Max => "held or used",
         };
-        let hourly = bill.hourly.iter().filter_map(|(model, price)| {
-            let model = printable(model.as_deref().unwrap_or("an unknown model"));
-            Some(format!(
-                "{} {code} a GPU-hour {basis} on {model}",
-                price.as_ref()?
-            ))
-        });
-        let energy = bill.prices.kwh.iter().filter(|_| !bill.is_of_waste);
-        let prices = hourly.chain(energy.map(|price| format!("{price} {code} a kWh")));
-        for (place, price) in prices.enumerate() {
-            note(if place == 0 { "Price" } else { "" }, price);
-        }
-        // Whoever is forwarded the table doesn't see stderr.
-        let mut kinds: Vec<_> = bill.warnings.iter().map(|it| it.0.name()).collect();
-        kinds.dedup();
-        if !kinds.is_empty() {
-            note(
+        let charges = bill.charges(sheet.rows.iter().copied()).lines;
+        let price = |it: &Charge| match (it.model, it.rate) {
+            (Some(model), Some(rate)) if rate.is_per_device() => format!(
+                "{} {code} a MIG device's hour {basis} on {model}, by line {}",
+                it.price, rate.line
+            ),
+            (Some(model), Some(rate)) => format!(
+                "{} {code} a GPU-hour {basis} on {model}, by line {}",
+                it.price, rate.line
+            ),
+            (Some(model), None) => format!("{} {code} a GPU-hour {basis} on {model}", it.price),
+            (None, _) => format!("{} {code} a kWh", it.price),
+        };
+        let prices = charges
+            .iter()
+            .filter(|it| it.model.is_some() || bill.query().view == View::Cost);
+        notes.extend(
+            prices
+                .enumerate()
+                .map(|(place, it)| (if place == 0 { "Price" } else { "" }, price(it))),
+        );
+        let fleet = format!(
+            "{} GPUs in {} ledgers: {} GPU-hours watched, and {} not",
+            coverage.gpus,
+            coverage.ledgers,
+            self.hours(coverage.watched),
+            self.hours(coverage.unwatched)
+        );
+        let provisional = coverage
+            .is_provisional
+            .then(|| "provisional, as the period has not ended".to_owned());
+        let parts = Vec::from_iter(
+            sheet
+                .name
+                .is_none()
+                .then_some(fleet)
+                .into_iter()
+                .chain(provisional),
+        );
+        notes.extend((!parts.is_empty()).then(|| ("Coverage", parts.join("; "))));
+        notes.extend(bill.notes.iter().map(|it| ("Note", it.clone())));
+        let kinds = Vec::from_iter(sheet.warning_kinds().into_iter().map(|it| it.name()));
+        notes.extend((!kinds.is_empty()).then(|| {
+            (
                 "Warnings",
                 format!("this may be incomplete or too high: {}", kinds.join(", ")),
-            );
-        }
+            )
+        }));
         notes
     }
 }
@@ -220,14 +384,4 @@ fn bar(used: f64) -> String {
     let full = (used * BAR as f64).round() as usize;
     let (full, empty) = ("█".repeat(full), "░".repeat(BAR.saturating_sub(full)));
     format!("{full}{empty} {:>4}", percent(Some(used)))
-}
-
-/// `1234.50` becomes `1,234.50`.
-fn grouped(number: &str) -> String {
-    let mut text = number.to_owned();
-    let point = number.find('.').unwrap_or(number.len());
-    for place in (1..=point.saturating_sub(3)).rev().step_by(3) {
-        text.insert(place, ',');
-    }
-    text
 }

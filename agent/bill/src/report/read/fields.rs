@@ -13,11 +13,11 @@ use crate::model::{
     START, Totals,
 };
 use crate::report::entry::{Entry, Id, Subject};
-use crate::report::query::Query;
+use crate::report::places::Places;
 
 pub const EVENTS: [&str; 2] = [ACCOUNT_EVENT, GPU_EVENT];
 /// Past this the cache of subjects starts again, so that a year of short pods doesn't fill the memory.
-const MAX_SUBJECTS: usize = 8192;
+const MAX_SUBJECTS: usize = 32_768;
 
 /// The fields that are neither figures nor labels. They have the first slots, in the order of [`NAMES`].
 #[derive(Clone, Copy)]
@@ -53,25 +53,25 @@ pub type Values<'a> = Vec<Option<Scalar<'a>>>;
 
 /// One for each thread.
 pub struct Fields<'q> {
-    query: &'q Query,
+    places: &'q Places,
     /// The place in [`Values`] of each field and label that is needed.
     pub slots: HashMap<String, usize>,
-    /// By the values of their labels.
-    subjects: HashMap<Vec<u8>, Arc<Subject>>,
+    /// By a hash of the values of their labels.
+    subjects: HashMap<u128, Arc<Subject>>,
     key: Vec<u8>,
 }
 
 impl<'q> Fields<'q> {
-    pub fn new(query: &'q Query) -> Fields<'q> {
+    pub fn new(places: &'q Places) -> Fields<'q> {
         let mut slots = HashMap::default();
         let figures = Figure::ALL.iter().map(|it| it.billed_attribute());
         let fields = NAMES.into_iter().chain(figures).map(str::to_owned);
-        for name in fields.chain(Subject::labels(query)) {
+        for name in fields.chain(Subject::labels(places)) {
             let next = slots.len();
             slots.entry(name).or_insert(next);
         }
         Fields {
-            query,
+            places,
             slots,
             subjects: HashMap::default(),
             key: Vec::new(),
@@ -136,7 +136,8 @@ impl<'q> Fields<'q> {
             // No UTF-8 has this byte.
             self.key.push(0xff);
         }
-        if let Some(subject) = self.subjects.get(&self.key) {
+        let key = xxhash_rust::xxh3::xxh3_128(&self.key);
+        if let Some(subject) = self.subjects.get(&key) {
             return subject.clone();
         }
         if self.subjects.len() >= MAX_SUBJECTS {
@@ -152,8 +153,8 @@ impl<'q> Fields<'q> {
             (DEVICE_SHARE, Some(share)) => Some(&**share),
             _ => text(value(name)),
         };
-        let subject = Arc::new(Subject::new(self.query, &label));
-        self.subjects.insert(self.key.clone(), subject.clone());
+        let subject = Arc::new(Subject::new(self.places, &label));
+        self.subjects.insert(key, subject.clone());
         subject
     }
 }

@@ -1,115 +1,39 @@
-//! Finds the records in a line: an object of `--stdout json`, or a request in OTLP's JSON.
+//! Reads the records in one object: an event of `--stdout json`, or a request in OTLP's JSON.
 
 use std::borrow::Cow;
 use std::fmt;
-use std::sync::LazyLock;
 
 use foldhash::HashMap;
-use memchr::memchr;
-use memchr::memmem::Finder;
 use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
 
-use super::fields::{EVENTS, Field, Fields, Scalar, Values};
+use super::fields::{Field, Fields, Scalar, Values};
 use crate::report::entry::Entry;
 
-/// How the lines with records begin. Neither can be inside a string, whose quotes are escaped.
-const HEADS: [&str; 2] = [r#"{"event.name""#, r#"{"resourceLogs""#];
 const OTLP: &str = "resourceLogs";
-/// How often reading starts again in one line. Each try can take as long as the line is.
-const MAX_TEARS: usize = 16;
-
-/// A line with one of these has a record, or a piece of one.
-static MARKS: LazyLock<[Finder; 4]> = LazyLock::new(|| {
-    let [account, gpu] = EVENTS.map(|name| format!("\"{name}\""));
-    [&account, &gpu, "\"gpu.usage.", "\"log.record.uid\""].map(|it| Finder::new(it).into_owned())
-});
-
-/// Adds the line's records to `entries`. The error is the first thing that is wrong with it.
-///
-/// What stands before an object is passed over, such as the prefixes of `kubectl logs`. A writer that
-/// was killed leaves half an object, and its successor's first can follow on the same line.
-pub fn read_line(line: &[u8], fields: &mut Fields, entries: &mut Vec<Entry>) -> Result<(), String> {
-    let start = memchr(b'{', line);
-    let object = start.map_or(&[][..], |start| line[start..].trim_ascii_end());
-    let is_head = |head: &&str| {
-        object.starts_with(head.as_bytes())
-            || object.len() > 2 && head.as_bytes().starts_with(object)
-    };
-    if !HEADS.iter().any(is_head) && !MARKS.iter().any(|mark| mark.find(line).is_some()) {
-        return match memchr(0, line) {
-            Some(_) => Err("it is not text".into()),
-            None => Ok(()),
-        };
-    }
-    let mut fault = None;
-    let text = str::from_utf8(object).map(Cow::from).unwrap_or_else(|_| {
-        fault = Some("it is not UTF-8, so a name may be wrong".to_owned());
-        String::from_utf8_lossy(object)
-    });
-    let mut rest = &*text;
-    for _ in 0..MAX_TEARS {
-        let Err((error, torn)) = read_objects(rest, fields, entries, &mut fault) else {
-            break;
-        };
-        fault.get_or_insert(describe(&error));
-        let mut starts = torn.match_indices('{').skip(1).map(|it| &torn[it.0..]);
-        match starts.find(|next| HEADS.iter().any(|head| next.starts_with(head))) {
-            Some(next) => rest = next,
-            None => break,
-        }
-    }
-    fault.map_or(Ok(()), Err)
-}
-
-/// Reads objects that follow each other. The error has the text from the first that is not whole.
-fn read_objects<'a>(
-    mut text: &'a str,
-    fields: &mut Fields,
-    entries: &mut Vec<Entry>,
-    fault: &mut Option<String>,
-) -> Result<(), (serde_json::Error, &'a str)> {
-    // Nearly every line is one object.
-    if read_object(text, fields, entries, fault).is_ok() {
-        return Ok(());
-    }
-    loop {
-        let mut objects = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
-        objects.next().transpose().map_err(|error| (error, text))?;
-        let (object, rest) = text.split_at(objects.byte_offset());
-        if let Err(error) = read_object(object, fields, entries, fault) {
-            fault.get_or_insert(describe(&error));
-        }
-        match rest.find('{') {
-            Some(next) => text = &rest[next..],
-            None => return Ok(()),
-        }
-    }
-}
-
-fn describe(error: &serde_json::Error) -> String {
-    match error.classify() {
-        serde_json::error::Category::Eof => "it is cut short".into(),
-        serde_json::error::Category::Data => "a field has the wrong type".into(),
-        _ => "it is not valid JSON".into(),
-    }
-}
 
 /// `text` must be one object. Unless it is, nothing is added.
-fn read_object(
+///
+/// Says whether it is an event or a request with events in it. Any other object may be a log shipper's wrapper.
+pub fn read_object(
     text: &str,
     fields: &mut Fields,
     entries: &mut Vec<Entry>,
     fault: &mut Option<String>,
-) -> serde_json::Result<()> {
+) -> serde_json::Result<bool> {
     let mut values: Values = vec![None; fields.slots.len()];
     let mut parser = serde_json::Deserializer::from_str(text);
     let (slots, own) = (&fields.slots, &mut values);
     let resources = parser.deserialize_map(Object { slots, values: own })?;
     parser.end()?;
-    let mut add = |fields: &mut Fields, values: &Values| match fields.entry(values) {
-        Ok(entry) => entries.extend(entry),
-        Err(error) => drop(fault.get_or_insert(error)),
+    let mut has_event = false;
+    let mut add = |fields: &mut Fields, values: &Values| {
+        has_event |=
+            values[Field::Event as usize].is_some() || values[Field::Start as usize].is_some();
+        match fields.entry(values) {
+            Ok(entry) => entries.extend(entry),
+            Err(error) => drop(fault.get_or_insert(error)),
+        }
     };
     add(fields, &values);
     let scopes = resources.into_iter().flat_map(|it| it.scope_logs);
@@ -127,7 +51,7 @@ fn read_object(
         }
         add(fields, &values);
     }
-    Ok(())
+    Ok(has_event)
 }
 
 #[derive(Deserialize)]
@@ -265,19 +189,5 @@ impl<'de> Visitor<'de> for AnyScalar {
 
     fn visit_bool<E: de::Error>(self, flag: bool) -> Result<Self::Value, E> {
         Ok(Scalar::Flag(flag))
-    }
-}
-
-#[cfg(test)]
-pub mod tests {
-    use super::*;
-    use crate::model::Totals;
-    use crate::report::Query;
-
-    /// The figures of the records in a line.
-    pub fn entries_in(line: &str) -> Vec<Totals> {
-        let (query, mut entries) = (Query::all(Vec::new()), Vec::new());
-        read_line(line.as_bytes(), &mut Fields::new(&query), &mut entries).unwrap();
-        entries.iter().map(|entry| entry.figures).collect()
     }
 }

@@ -1,64 +1,69 @@
-//! A ledger's file.
+//! The file of a ledger or of an archive.
 
-use std::ops::ControlFlow;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::mpsc::sync_channel;
+use std::thread;
 
 use anyhow::{Context, Result};
 
 use super::intake::Intake;
-use crate::ledger::{Error, Reader};
-use crate::model::{LEDGER_ID, Label, Text, label};
-use crate::report::entry::{Entry, Id, Subject};
-use crate::report::warnings::Kind;
+use crate::ledger::{Error, FileKind, Reader};
+use crate::model::Date;
+use crate::report::warnings::{Kind, length};
 
-const BATCH: usize = 1024;
+const PAGE: usize = 4096;
 
 /// Says whether it has any record, in the period or not.
 pub fn read(path: &Path, intake: &Intake) -> Result<bool> {
     let cant_read = || format!("can't read {}", path.display());
     let mut reader = Reader::open_copy(path).with_context(cant_read)?;
-    let ledger: Text = reader.ledger.to_string().into();
-    let describe = |labels: &[Label]| {
-        let label = |key: &str| match key {
-            LEDGER_ID => Some(&*ledger),
-            _ => label(labels, key).map(|it| &**it),
-        };
-        Arc::new(Subject::new(&intake.query, &label))
+    let is_archive = reader.kind == FileKind::Archive;
+    // The first format's files are left alone, as nothing in them tells a clean stop from a copy.
+    let lacks_log = reader.lacks_log && !is_archive && reader.version > 1;
+    // An archive has an outline of the other periods, and a ledger has only their records.
+    let period = if is_archive {
+        intake.period.clone()
+    } else {
+        Date::ALL
     };
-    let (mut entries, mut added, before) = (Vec::new(), Ok(()), intake.count());
-    let numbers = reader.scan(&intake.query.period(), describe, |subject, record| {
-        entries.push(Entry {
-            id: (record.number).map_or(Id::Open, |it| Id::Sequence(it.sequence)),
-            subject: subject.clone(),
-            start: record.start,
-            end: record.end,
-            figures: record.gained,
-        });
-        if entries.len() == BATCH {
-            added = intake.add(&entries);
-            entries.clear();
-        }
-        if added.is_ok() {
-            ControlFlow::Continue(())
-        } else {
-            ControlFlow::Break(())
+    let (sender, pages) = sync_channel(1);
+    thread::spawn(move || {
+        loop {
+            let page = reader.next_page(&period, PAGE);
+            let is_last = !page.as_ref().is_ok_and(|it| !it.is_last);
+            if sender.send(page).is_err() || is_last {
+                break;
+            }
         }
     });
-    added?;
-    intake.add(&entries)?;
-    let numbers = match numbers {
-        Err(Error::Damaged(fault)) => {
-            let message = format!("{} can't be read to its end: {fault}", path.display());
-            intake.warn(Kind::Damaged, 0, message);
-            Vec::new()
+    let mut has_records = false;
+    for page in pages {
+        let page = match page {
+            Err(Error::Damaged(fault)) => {
+                intake.warn(
+                    Kind::Damaged,
+                    0,
+                    format!("{} can't be read to its end: {fault}", path.display()),
+                );
+                break;
+            }
+            page => page.with_context(cant_read)?,
+        };
+        let open = page.records.iter().filter(|it| it.record.number.is_none());
+        if let Some(last) = open
+            .map(|it| it.record.end)
+            .max()
+            .filter(|it| lacks_log && *it < intake.period.end)
+        {
+            let since = length(intake.places.query.now.0.saturating_sub(last.0));
+            let message = format!(
+                "{} was copied without its -wal while its agent ran, and lacks what came after {last}: up to {since}",
+                path.display()
+            );
+            intake.warn(Kind::Unclosed, 0, message);
         }
-        numbers => numbers.with_context(cant_read)?,
-    };
-    let has_records = intake.count() > before || !numbers.is_empty();
-    intake
-        .tally()
-        .ledger(&Some(ledger), &None)
-        .note_numbers(numbers);
+        has_records |= !page.records.is_empty() || !page.overview.outlines.is_empty();
+        intake.add_page(page)?;
+    }
     Ok(has_records)
 }

@@ -10,7 +10,7 @@ use memchr::{memchr_iter, memrchr};
 
 use super::fields::Fields;
 use super::intake::Intake;
-use super::json::read_line;
+use super::payload::read_line;
 use crate::report::warnings::Kind;
 
 /// A snapshot of a full table of accounts, which a log can have between its records, takes about 12.
@@ -38,7 +38,7 @@ pub fn read(input: impl Read + Send, name: &str, intake: &Intake) -> Result<Outc
     });
     let lock = || chunks.lock().unwrap_or_else(PoisonError::into_inner);
     let work = || -> Result<u64> {
-        let mut fields = Fields::new(&intake.query);
+        let mut fields = Fields::new(&intake.places);
         let (mut chunk, mut entries, mut records) = (Vec::new(), Vec::new(), 0);
         loop {
             let Some(first) = lock().next(&mut chunk, name)? else {

@@ -8,9 +8,10 @@ mod intake;
 mod json;
 mod ledger;
 pub mod lines;
+mod payload;
 
 pub use agent::{cluster, url};
 pub use files::{path, stdin};
 pub use intake::Intake;
 #[cfg(test)]
-pub use json::tests::entries_in;
+pub use payload::tests::entries_in;

@@ -87,6 +87,7 @@ impl Bench {
                 awaits_receipts: true,
                 max_accounts: 100,
             },
+            cluster: None,
             run: 1,
             longest_step: Duration::MAX,
             record_interval: SECOND * 10,

@@ -12,7 +12,7 @@ FROM (
     FROM records
     WHERE is_recent AND NOT is_damaged
         AND start_time < {to:Int64} AND (start_time >= {from:Int64} OR end_time > {from:Int64})
-    LIMIT 1 BY if(sequence IS NULL, uid, ledger), sequence
+    LIMIT 1 BY if(sequence IS NULL, uid, ledger), sequence, if(sequence IS NULL, 0, content)
 )
 GROUP BY gpu, node, labels, uid, intDiv(start_time, 30 * 86400000)
 ORDER BY gpu, node

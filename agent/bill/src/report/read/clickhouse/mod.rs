@@ -14,8 +14,8 @@ use tokio::task::spawn_blocking;
 
 use super::fields::{Fields, uid};
 use super::intake::Intake;
-use super::json::read_line;
-use crate::model::{Date, Figure, Run, Text, Totals};
+use super::payload::read_line;
+use crate::model::{Date, Figure, Outline, Overview, Run, Text, Totals};
 use crate::report::entry::{Entry, Id, Subject};
 use crate::report::warnings::Kind;
 
@@ -51,23 +51,29 @@ impl Table<'_> {
         if self.rows(ANY, |_: u8, _| Ok(())).await? == 0 {
             return Ok(false);
         }
-        let names = Subject::labels(&self.intake.query);
+        let is_alone = is_alone
+            && self
+                .rows(include_str!("conflicts.sql"), |_: u8, _| Ok(()))
+                .await?
+                == 0;
+        let names = Subject::labels(&self.intake.places);
         let mut last_gpu = None;
         let add = move |(values, uid, records): Account, intake: &Intake| {
             let label = |name: &str| {
                 let value = values.get(names.iter().position(|it| it == name)?);
                 value.map(String::as_str).filter(|it| !it.is_empty())
             };
-            let subject = Arc::new(Subject::new(&intake.query, &label));
+            let subject = Arc::new(Subject::new(&intake.places, &label));
             let finished = last_gpu.replace(subject.gpu_hash);
             if let Some(gpu) = finished.filter(|it| is_alone && *it != subject.gpu_hash) {
-                intake.tally().sell(gpu);
+                intake.sell(gpu);
             }
             let entries = records.iter().map(|it| entry(&subject, &uid, it, is_alone));
             Ok(intake.add(&Vec::from_iter(entries))?)
         };
         self.rows(include_str!("figures.sql"), add).await?;
         self.rows(include_str!("numbers.sql"), add_numbers).await?;
+        self.rows(include_str!("edges.sql"), add_record).await?;
         self.rows(DAMAGED, warn_of_damage).await?;
         Ok(true)
     }
@@ -78,15 +84,15 @@ impl Table<'_> {
         select: &str,
         mut take: impl FnMut(Row, &Intake) -> Result<()> + Send + 'static,
     ) -> Result<u64> {
-        let (query, intake) = (&self.intake.query, self.intake.clone());
+        let intake = self.intake.clone();
         let values = [
             ("table", self.server.table.clone().unwrap_or_default()),
-            ("from", query.period().start.0.to_string()),
-            ("to", query.period().end.0.to_string()),
+            ("from", intake.period.start.0.to_string()),
+            ("to", intake.period.end.0.to_string()),
             // A label's name has no quote: see `Key`.
             (
                 "labels",
-                format!("['{}']", Subject::labels(query).join("','")),
+                format!("['{}']", Subject::labels(&intake.places).join("','")),
             ),
         ];
         let mut text = format!("{}{select} FORMAT TSVRaw", records_query());
@@ -128,7 +134,7 @@ fn entry(subject: &Arc<Subject>, old_id: &str, record: &Packed, is_alone: bool) 
     Entry {
         id: match sequence {
             None => uid(old_id),
-            Some(_) if is_alone => Id::Unrepeated,
+            Some(sequence) if is_alone => Id::Unrepeated(sequence),
             Some(sequence) => Id::Sequence(sequence),
         },
         subject: subject.clone(),
@@ -147,16 +153,29 @@ fn add_numbers((ledger, node, numbers): Numbers, intake: &Intake) -> Result<()> 
         first_end: Date(first_end),
         last_end: Date(last_end),
     };
-    let node = Some(node).filter(|it| !it.is_empty());
-    let mut tally = intake.tally();
-    tally.ledger(&Some(ledger), &node).note_numbers([run]);
+    let mut outline = Outline {
+        ledger,
+        ..Outline::default()
+    };
+    outline.runs.add(run);
+    let overview = Overview {
+        outlines: vec![outline],
+        members: Vec::new(),
+    };
+    intake.note(overview, Some(&node).filter(|it| !it.is_empty()));
     Ok(())
+}
+
+fn add_record(record: Value, intake: &Intake) -> Result<()> {
+    let (mut fields, mut entries) = (Fields::new(&intake.places), Vec::new());
+    read_line(record.to_string().as_bytes(), &mut fields, &mut entries).ok();
+    Ok(intake.add(&entries)?)
 }
 
 /// The reader of files names the field that is wrong.
 fn warn_of_damage(record: Map<String, Value>, intake: &Intake) -> Result<()> {
     let id = record.get("log.record.uid").and_then(Value::as_str);
-    let (line, mut fields) = (serde_json::to_vec(&record)?, Fields::new(&intake.query));
+    let (line, mut fields) = (serde_json::to_vec(&record)?, Fields::new(&intake.places));
     let fault = read_line(&line, &mut fields, &mut Vec::new()).err();
     let message = format!(
         "ClickHouse's record {}: {}",

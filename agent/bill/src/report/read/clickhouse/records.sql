@@ -22,6 +22,7 @@ WITH
             ifNull(date('gpu.usage.start'), -1) AS start_time,
             ifNull(date('gpu.usage.end'), -1) AS end_time,
             [{figures}] AS amounts,
+            cityHash64(arrayMap(name -> fields[name], {labels:Array(String)}), start_time, end_time, toString(amounts)) AS content,
             arrayExists(figure -> ifNull(figure, 0) < 0, arrayConcat([start_time, end_time], amounts))
             OR ifNull(sequence < 1 OR ledger = '', false) AND sequence IS NOT NULL
             OR sequence IS NULL AND fields['log.record.uid'] = ''

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::model::{Date, Run};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::Date;
 
 pub trait Span: Clone {
     fn range(&self) -> Range<u64>;
@@ -21,18 +23,8 @@ impl Span for Range<Date> {
     }
 }
 
-impl Span for Run {
-    fn range(&self) -> Range<u64> {
-        self.first..self.last.saturating_add(1)
-    }
-
-    fn join(&mut self, other: &Run) {
-        self.absorb(other);
-    }
-}
-
 /// By their starts. No two touch.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Spans<T>(BTreeMap<u64, T>);
 
 impl<T> Default for Spans<T> {
@@ -62,6 +54,46 @@ impl<T: Span> Spans<T> {
 
     pub fn iter(&self) -> impl Iterator<Item = &T> {
         self.0.values()
+    }
+
+    /// The spans that have anything in common with a range.
+    pub fn meeting(&self, range: Range<u64>) -> impl Iterator<Item = &T> {
+        let earlier = self.0.range(..range.end).rev().map(|it| it.1);
+        earlier.take_while(move |it| it.range().end > range.start)
+    }
+
+    /// How much of a range the spans cover.
+    pub fn cover(&self, range: Range<u64>) -> u64 {
+        let common = |it: Range<u64>| {
+            it.end
+                .min(range.end)
+                .saturating_sub(it.start.max(range.start))
+        };
+        self.meeting(range.clone())
+            .map(|it| common(it.range()))
+            .sum()
+    }
+}
+
+impl<T: Span> Extend<T> for Spans<T> {
+    fn extend<I: IntoIterator<Item = T>>(&mut self, spans: I) {
+        for span in spans {
+            self.add(span);
+        }
+    }
+}
+
+impl<T: Serialize> Serialize for Spans<T> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_seq(self.0.values())
+    }
+}
+
+impl<'de, T: Span + Deserialize<'de>> Deserialize<'de> for Spans<T> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let mut spans = Spans::default();
+        spans.extend(Vec::deserialize(input)?);
+        Ok(spans)
     }
 }
 
