@@ -15,7 +15,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpuledger
     app.kubernetes.io/instance: "gpuledger"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "dev"
 spec:
   hard:
     pods: 100k
@@ -40,7 +40,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpuledger
     app.kubernetes.io/instance: "gpuledger"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "dev"
 ---
 apiVersion: v1
 kind: PersistentVolumeClaim
@@ -78,7 +78,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpuledger
     app.kubernetes.io/instance: "gpuledger"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "dev"
 rules:
   - apiGroups: [""]
     resources: [pods]
@@ -131,7 +131,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpuledger
     app.kubernetes.io/instance: "gpuledger"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "dev"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -163,7 +163,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpuledger
     app.kubernetes.io/instance: "gpuledger"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "dev"
 rules:
   - apiGroups: [""]
     resources: [pods]
@@ -198,7 +198,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpuledger
     app.kubernetes.io/instance: "gpuledger"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "dev"
 spec:
   selector:
     matchLabels:
@@ -214,7 +214,7 @@ spec:
       labels:
         app.kubernetes.io/name: gpuledger
         app.kubernetes.io/instance: "gpuledger"
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/version: "dev"
     spec:
       serviceAccountName: gpuledger
       automountServiceAccountToken: true
@@ -242,7 +242,7 @@ spec:
         - operator: Exists
       containers:
         - name: gpuledger
-          image: "registry.example.com/gpuledger:0.1.0"
+          image: "registry.example.com/gpuledger:dev"
           imagePullPolicy: IfNotPresent
           args: [run]
           env:
@@ -426,7 +426,7 @@ spec:
         fsGroup: 65532
       containers:
         - name: archive
-          image: "registry.example.com/gpuledger:0.1.0"
+          image: "registry.example.com/gpuledger:dev"
           imagePullPolicy: IfNotPresent
           args: [archive]
           env:

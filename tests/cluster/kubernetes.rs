@@ -64,7 +64,7 @@ impl Kubernetes {
         Daemon::start(&format!(
             "kube-controller-manager {common} --root-ca-file /pki/ca.crt --controllers \
              daemonset,deployment,replicaset,statefulset,job,garbagecollector,serviceaccount,\
-             root-ca-cert-publisher,nodelifecycle --node-monitor-grace-period 1h"
+             root-ca-cert-publisher,persistentvolume-binder,pvc-protection,nodelifecycle --node-monitor-grace-period 1h"
         ))?;
         Daemon::start(&format!("kube-scheduler {common}"))?;
         // The taint is the one that GPU pools usually have.

@@ -156,7 +156,7 @@ impl Workload {
         )
     }
 
-    fn script(mut self, script: String) -> Self {
+    pub fn script(mut self, script: String) -> Self {
         self.container()["command"] = json!(["sh", "-c", script]);
         self
     }

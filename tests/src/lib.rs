@@ -21,6 +21,7 @@ mod dice;
 mod disk;
 mod holder;
 mod kubelet;
+mod month;
 mod node;
 pub mod otlp;
 mod pod;
@@ -42,6 +43,7 @@ pub use dice::Dice;
 pub use disk::Disk;
 pub use holder::Holder;
 pub use kubelet::{Kubelet, replicas};
+pub use month::made_up_month;
 pub use node::{NODE_NAME, Node, gpus};
 pub use nvml_sim::{
     self, Change, Clock, Context, Driver, Fault, Gpu, List, MIB, MigDevice, Oddity, Sim, Truth,

@@ -29,6 +29,8 @@ enum Row {
     Scale,
     /// What the stored ledger adds, and the size of a year
     Store,
+    /// The archive of 200 agents; it needs 4 GB of memory
+    Archive,
     /// gpuledger report, beside DuckDB; it needs 10 GB of disk
     Report,
     /// The cost of a system call in tracepoint mode, and in the mode that auto picks

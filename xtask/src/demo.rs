@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::cargo;
+use crate::{cargo, shell};
 
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
@@ -19,6 +19,10 @@ pub fn run(args: Args) -> Result<()> {
     let built = cargo::build(&[])?;
     let mut demo = Command::new(built.file("demo")?);
     demo.args(args.args)
+        .env(
+            "GPULEDGER_DEMO_STATEMENTS",
+            shell::target().join("statements"),
+        )
         .env("GPULEDGER_TEST_AGENT", built.file("gpuledger")?)
         .env("GPULEDGER_TEST_NVML", built.file("libnvml_sim.so")?);
     Err(demo.exec()).context("can't start the demo")

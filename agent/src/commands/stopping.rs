@@ -17,6 +17,9 @@ use crate::system::clock;
 /// SQLite moves its log into the ledger as it closes. If that is cut short, the log stays valid.
 const CLOSING_TIME: Duration = Duration::from_secs(3);
 
+/// Stdout gets this long for the last snapshot, even if a collector has used up the stop.
+const LEAST_PRINTING_TIME: Duration = Duration::from_millis(500);
+
 /// The outbox must have had its [`Input::Stop`]. The status is a failure if any record is lost.
 pub async fn stop(
     mut courier: Courier,
@@ -51,9 +54,10 @@ pub async fn stop(
         work(&mut courier, &mut sinks, deadline, |_| false).await;
     };
     tokio::join!(scraped, timeout_at(deadline, pushed)).1.ok();
-    let unprinted = sinks
-        .stdout
-        .map_or(0, |it| it.close(&snapshot, deadline.into_std()));
+    let printed_by = deadline
+        .max(Instant::now() + LEAST_PRINTING_TIME)
+        .into_std();
+    let unprinted = sinks.stdout.map_or(0, |it| it.close(&snapshot, printed_by));
     let outbox = &courier.outbox;
     let has_only_stdout = !outbox.is_durable() && courier.logs.is_none();
     let lost = outbox

@@ -14,6 +14,8 @@ pub struct Database {
     pub label_ids: LabelIds,
     eras: Eras,
     run: Uuid,
+    /// Whether the file itself, without SQLite's log, has had open records of this run.
+    shows_run: bool,
 }
 
 impl Database {
@@ -71,6 +73,7 @@ impl Database {
             connection,
             label_ids,
             run,
+            shows_run: false,
         };
         Ok((
             database,
@@ -126,6 +129,13 @@ impl Database {
         }
         transaction.commit()?;
         self.label_ids = ids;
+        // A copy of the file alone must never pass for that of an agent which has stopped.
+        if !self.shows_run && checkpoint.as_ref().is_some_and(|it| !it.open.is_empty()) {
+            self.shows_run = self
+                .connection
+                .execute_batch("PRAGMA wal_checkpoint(PASSIVE)")
+                .is_ok();
+        }
         Ok(())
     }
 

@@ -128,3 +128,26 @@ fn a_ledger_in_memory_keeps_only_the_newest_undelivered_records() {
     );
     assert_eq!(done.fetched[0].number.unwrap().sequence, 4);
 }
+
+#[test]
+fn a_suspended_reader_does_not_let_the_log_grow() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut run = Run::start(Some(folder.path()), TODAY);
+    let reader = Connection::open(folder.path().join("ledger.db")).unwrap();
+    reader
+        .execute_batch("BEGIN; SELECT count(*) FROM records")
+        .unwrap();
+    for _ in 0..600 {
+        run.store(10, vec![]).unwrap();
+        assert!(
+            std::fs::metadata(folder.path().join("ledger.db-wal"))
+                .unwrap()
+                .len()
+                < 5 << 20
+        );
+    }
+    drop(reader);
+    run.store(1, vec![]).unwrap();
+    drop(run);
+    assert_eq!(stored(folder.path()), 6001);
+}

@@ -3,6 +3,7 @@
 //! It prints one row of a Markdown table for each measure, and fails if one misses its target.
 
 mod accuracy;
+mod archive;
 mod calls;
 mod cap;
 mod churn;
@@ -67,6 +68,9 @@ fn main() -> ExitCode {
     }
     if wants("store") {
         print(store::measure());
+    }
+    if wants("archive") {
+        print(archive::measure());
     }
     if wants("report") {
         print(report::measure());

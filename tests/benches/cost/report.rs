@@ -8,7 +8,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
-use gpuledger_tests::{Agent, Node, Port, StateFolder, binaries};
+use gpuledger_tests::{Agent, NODE_NAME, Node, Port, StateFolder, binaries};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -52,11 +52,37 @@ print(json.dumps([time.perf_counter() - start, duckdb.__version__, {row[0]: row[
 /// Seconds, by namespace.
 type Billed = BTreeMap<String, f64>;
 
-struct Run {
-    seconds: f64,
-    peak_mib: f64,
-    held: f64,
-    billed: Billed,
+pub struct Run {
+    pub seconds: f64,
+    pub peak_mib: f64,
+    output: String,
+}
+
+impl Run {
+    fn json(&self) -> Value {
+        serde_json::from_str(&self.output).expect("the bill is JSON")
+    }
+
+    pub fn held(&self) -> f64 {
+        self.json()["total"]["held_seconds"]
+            .as_f64()
+            .expect("it has a total")
+    }
+
+    fn billed(&self) -> Billed {
+        let billed = |row: &Value| {
+            Some((
+                row["keys"]["namespace"].as_str()?.into(),
+                row["billed_seconds"].as_f64()?,
+            ))
+        };
+        self.json()["rows"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(billed)
+            .collect()
+    }
 }
 
 pub fn measure() -> Vec<Row> {
@@ -64,10 +90,10 @@ pub fn measure() -> Vec<Row> {
     let disk = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).expect("can't make a folder");
     let folder = StateFolder(disk.path().join("state"));
     store::bill_briefly(&steady::busy_node(store::PODS), &folder);
-    let records = year::fill(&folder, store::PODS);
+    let records = year::fill(&folder, store::PODS, year::HOURS);
     let year = best_of(3, folder.path());
     let stored: f64 = folder.value("SELECT total(held) / 1e9 FROM records");
-    assert_close(year.held, stored);
+    assert_close(year.held(), stored);
 
     let files = disk.path().join("files");
     let first = write_files(&folder, &files);
@@ -75,17 +101,20 @@ pub fn measure() -> Vec<Row> {
     for _ in 0..3 {
         let (seconds, billed);
         (seconds, version, billed) = run_peer(&first);
-        assert!(billed.keys().eq(one.billed.keys()), "DuckDB has other rows");
+        assert!(
+            billed.keys().eq(one.billed().keys()),
+            "DuckDB has other rows"
+        );
         for (name, billed) in billed {
-            assert_close(one.billed[&name], billed);
+            assert_close(one.billed()[&name], billed);
         }
         peer = peer.min(seconds);
         one.seconds = one.seconds.min(best_of(1, &first).seconds);
     }
     let ten = best_of(3, &files);
-    assert_close(ten.held, 10.0 * one.held);
+    assert_close(ten.held(), 10.0 * one.held());
     let size = fs::metadata(&first).expect("it was written").len() >> 20;
-    vec![
+    let mut rows = vec![
         Row {
             measure: "A report of a node's year",
             result: format!(
@@ -115,6 +144,90 @@ pub fn measure() -> Vec<Row> {
             target: "12.5 times as long, and 64 bytes more for each record",
             is_met: ten.seconds <= 12.5 * one.seconds
                 && ten.peak_mib <= one.peak_mib + ((9 * MILLION * 64) >> 20) as f64,
+        },
+    ];
+    rows.extend(large_queries(&first, &one));
+    rows
+}
+
+fn large_queries(file: &Path, plain: &Run) -> [Row; 3] {
+    let (rates, file) = (
+        file.with_file_name("../rates.yaml"),
+        file.to_str().expect("it is UTF-8"),
+    );
+    let rules = (0..200)
+        .rev()
+        .map(|it| format!("{{where: [node=node-{it}, model=H100, pod=train-*], price: 2.{it}}},"));
+    let payers = (0..50).map(|it| {
+        format!(
+            "{{name: cc-{it}, where: [pod=train-{it}, pod=train-{}], budget: 9}},",
+            it + 50
+        )
+    });
+    fs::write(
+        &rates,
+        format!(
+            "rates: [{}]\npayers: [{}]",
+            String::from_iter(rules),
+            String::from_iter(payers)
+        ),
+    )
+    .expect("can't write the rates");
+    let rated = fastest(
+        4,
+        &[
+            file,
+            "--rates",
+            rates.to_str().expect("it is UTF-8"),
+            "--by",
+            "payer",
+            "-o",
+            "json",
+        ],
+    );
+    assert_close(rated.held(), plain.held());
+    let filters = Vec::from_iter((0..1800).map(|it| format!("--where=node=node-{it}")));
+    let with = |count: usize, args: &[&'static str]| {
+        [
+            &[file],
+            args,
+            &Vec::from_iter(filters[..count].iter().map(String::as_str)),
+        ]
+        .concat()
+    };
+    let filtered = fastest(3, &with(1800, &["-o", "json"]));
+    assert_close(filtered.held(), plain.held());
+    let long = run(&with(
+        78,
+        &["--by", "node,pod,hour", "--price", "2.50", "-o", "csv"],
+    ));
+    let count = long.output.lines().count() - 1;
+    assert!(count >= 500_000, "{count} rows");
+    [
+        Row {
+            measure: "That million with 200 rates and 50 payers",
+            result: format!(
+                "{:.2} s, {:.2} times as long",
+                rated.seconds,
+                rated.seconds / plain.seconds
+            ),
+            target: "1.5 times as long",
+            is_met: rated.seconds <= 1.5 * plain.seconds,
+        },
+        Row {
+            measure: "With 1,800 filters",
+            result: format!("{:.2} s", filtered.seconds),
+            target: "3 s",
+            is_met: filtered.seconds <= 3.0,
+        },
+        Row {
+            measure: "With half a million rows",
+            result: format!(
+                "{:.1} s and {:.0} MiB for {count}",
+                long.seconds, long.peak_mib
+            ),
+            target: "256 MiB",
+            is_met: long.peak_mib <= 256.0,
         },
     ]
 }
@@ -160,6 +273,7 @@ fn write_files(folder: &StateFolder, files: &Path) -> std::path::PathBuf {
                 for (n, line) in batch.iter().enumerate() {
                     let own = line
                         .replace(&ledger, &format!("{}{node:04}", &ledger[..32]))
+                        .replace(NODE_NAME, &format!("node-{node}"))
                         .replace("GPU-6", &format!("GPU-{node:04}"));
                     for _ in 0..=usize::from(n % REPEAT == 0) {
                         writeln!(output, "{own}").expect("can't write a file");
@@ -173,56 +287,50 @@ fn write_files(folder: &StateFolder, files: &Path) -> std::path::PathBuf {
     files.join("0")
 }
 
-/// The fastest of so many runs, each from the start of the process to its end.
 fn best_of(count: usize, source: &Path) -> Run {
-    let run = |_| {
-        let mut command =
-            Command::new(binaries::tool("time").expect("the benchmark needs GNU time"));
-        // The agent would warn of the benchmark's own variables, in the stream that `time` prints to.
-        command
-            .env_clear()
-            .arg("--format=%M")
-            .arg(binaries::agent())
-            .arg("report")
-            .arg(source);
-        command.args([
+    fastest(
+        count,
+        &[
+            source.to_str().expect("it is UTF-8"),
             "--by",
             "namespace",
             "--price",
             "2.50",
-            "--strict",
             "-o",
             "json",
-        ]);
-        let start = Instant::now();
-        let output = command.output().expect("can't run the report");
-        let seconds = start.elapsed().as_secs_f64();
-        let errors = String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.success(), "{errors}");
-        let bill: Value = serde_json::from_slice(&output.stdout).expect("the bill is JSON");
-        let billed = |row: &Value| {
-            Some((
-                row["keys"]["namespace"].as_str()?.into(),
-                row["billed_seconds"].as_f64()?,
-            ))
-        };
-        Run {
-            seconds,
-            peak_mib: errors.trim().parse::<f64>().expect("time prints KiB") / 1024.0,
-            held: bill["total"]["held_seconds"]
-                .as_f64()
-                .expect("it has a total"),
-            billed: bill["rows"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .filter_map(billed)
-                .collect(),
-        }
-    };
-    let runs = (0..count).map(run);
-    runs.min_by(|a, b| a.seconds.total_cmp(&b.seconds))
+        ],
+    )
+}
+
+fn fastest(count: usize, args: &[&str]) -> Run {
+    (0..count)
+        .map(|_| run(args))
+        .min_by(|a, b| a.seconds.total_cmp(&b.seconds))
         .expect("it ran")
+}
+
+/// Times a report from the start of its process to its end. The made-up records may warn of their own edges.
+pub fn run(args: &[&str]) -> Run {
+    let mut command = Command::new(binaries::tool("time").expect("the benchmark needs GNU time"));
+    command
+        .env_clear()
+        .arg("--format=%M")
+        .arg(binaries::agent())
+        .args(["report", "--strict", "--accept=unwatched,unclosed"])
+        .args(args);
+    let start = Instant::now();
+    let output = command.output().expect("can't run the report");
+    let (seconds, errors) = (
+        start.elapsed().as_secs_f64(),
+        String::from_utf8_lossy(&output.stderr),
+    );
+    assert!(output.status.success(), "{errors}");
+    let kibibytes = errors.lines().last().and_then(|it| it.parse::<f64>().ok());
+    Run {
+        seconds,
+        peak_mib: kibibytes.expect("time prints KiB") / 1024.0,
+        output: String::from_utf8(output.stdout).expect("it is UTF-8"),
+    }
 }
 
 fn run_peer(file: &Path) -> (f64, String, Billed) {

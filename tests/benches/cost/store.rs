@@ -24,7 +24,7 @@ pub fn measure() -> Vec<Row> {
     let node = steady::busy_node(PODS);
     bill_briefly(&node, &new);
     bill_briefly(&node, &old);
-    let records = year::fill(&old, PODS);
+    let records = year::fill(&old, PODS, year::HOURS);
     let size = old.bytes() as f64 / MIB;
 
     let (mut with_none, mut with_year) = (Duration::MAX, Duration::MAX);
@@ -78,7 +78,7 @@ fn start_printing(node: &Node, folder: &StateFolder, interval: &str) -> Agent {
 }
 
 /// The pods that have some of a metric.
-fn count_pods(books: &Books, metric: &str) -> usize {
+pub fn count_pods(books: &Books, metric: &str) -> usize {
     let pods = books.select(&[("gpu.owner.kind", "pod")]).into_iter();
     pods.filter(|row| row.get(metric) > Some(0.0)).count()
 }

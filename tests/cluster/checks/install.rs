@@ -95,6 +95,7 @@ pub fn the_role_allows_only_what_the_agent_reads(_: &mut Cluster) -> Result<()> 
     let expected = [
         "deployments.apps [] [] [get]",
         "jobs.batch [] [] [get]",
+        "namespaces [] [] [list watch]",
         "nodes [] [] [list watch]",
         "pods [] [] [list watch]",
         "replicasets.apps [] [] [get]",

@@ -1,6 +1,7 @@
 //! The checks, in the order in which they run. They share one cluster.
 
 mod accounts;
+mod archive;
 mod continuity;
 mod install;
 mod lifecycle;
@@ -104,6 +105,11 @@ pub const ALL: &[Check] = &[
     check!(store::records_are_served_only_through_a_port_forward),
     check!(store::an_uninstall_closes_the_records_and_keeps_them),
     check!(store::a_folder_that_cant_be_written_stops_no_metrics),
+    check!(archive::with_a_default_storage_class_the_chart_has_an_archive),
+    check!(archive::a_tenant_can_read_neither_and_cant_pose_as_the_archive),
+    check!(archive::nobody_asks_a_tenant_that_poses_as_an_agent_or_the_archive),
+    check!(archive::the_bill_outlives_the_agent_its_folder_and_a_kill_of_the_archive),
+    check!(archive::an_uninstall_keeps_the_archives_volume),
     check!(payers::claims_and_corrected_labels_are_billed),
     check!(unprivileged::capabilities_with_nvidias_runtime_lose_nothing),
     check!(unprivileged::capabilities_alone_lose_only_nvml),

@@ -12,13 +12,15 @@ use crate::process::{sh, within};
 const REPORT: &str = "gpuledger report --by namespace,workload --from 1d --price 2.50 --strict";
 
 /// These workloads have stopped working by now.
-fn expect_true_bill(cluster: &Cluster, bill: &str) -> Result<()> {
+const SETTLED: &[(&str, &str)] = &[
+    ("vision-prod", "train"),
+    ("speech-prod", "serve"),
+    ("speech-prod", "sneak"),
+];
+
+pub fn expect_true_bill(cluster: &Cluster, bill: &str, workloads: &[(&str, &str)]) -> Result<()> {
     let bill: Value = serde_json::from_str(bill)?;
-    for (namespace, workload) in [
-        ("vision-prod", "train"),
-        ("speech-prod", "serve"),
-        ("speech-prod", "sneak"),
-    ] {
+    for (namespace, workload) in workloads {
         let keys = json!({"namespace": namespace, "workload": workload});
         let mut rows = bill["rows"].as_array().into_iter().flatten();
         let busy = rows
@@ -36,7 +38,7 @@ fn expect_true_bill(cluster: &Cluster, bill: &str) -> Result<()> {
 
 pub fn the_plugin_bills_the_true_busy_time(cluster: &mut Cluster) -> Result<()> {
     within(AGENT_LIMIT, || {
-        expect_true_bill(cluster, &sh(&format!("kubectl {REPORT} -o json"))?)
+        expect_true_bill(cluster, &sh(&format!("kubectl {REPORT} -o json"))?, SETTLED)
     })
 }
 
@@ -71,7 +73,7 @@ pub fn only_the_role_for_bills_gets_records(cluster: &mut Cluster) -> Result<()>
         "kubectl -n gpuledger create role onlooker --verb list --resource pods && \
         kubectl -n gpuledger create rolebinding onlooker --role onlooker --serviceaccount speech-prod:onlooker",
     )?;
-    expect_true_bill(cluster, &report_as(cluster, "accountant")?)?;
+    expect_true_bill(cluster, &report_as(cluster, "accountant")?, SETTLED)?;
     for (account, cause) in [
         ("default", "role for bills"),
         ("onlooker", "no port-forward"),

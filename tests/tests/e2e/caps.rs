@@ -16,7 +16,12 @@ fn ended_account_is_forgotten_when_a_collector_takes_only_its_record() {
     until_pod(&agent, "job", |row| row.get(HELD) > Some(0.0));
     pod.delete();
     agent.until("it is forgotten", |books| books.pod("job").is_none());
-    assert_eq!((receiver.logs().len(), receiver.points().len()), (1, 0));
+    let of_job = receiver
+        .records()
+        .iter()
+        .filter(|it| !it.is_device())
+        .count();
+    assert_eq!((of_job, receiver.points().len()), (1, 0));
 }
 
 #[test]

@@ -9,6 +9,8 @@ fn tour_shows_each_case_and_says_that_it_is_simulated() {
     let mut demo = Command::new(env!("CARGO_BIN_EXE_demo"));
     demo.env("GPULEDGER_TEST_AGENT", binaries::agent());
     demo.env("GPULEDGER_TEST_NVML", binaries::library());
+    let statements = tempfile::tempdir().unwrap();
+    demo.arg("--statements").arg(statements.path());
     let demo = Agent::spawn(demo);
     assert!(demo.wait().success());
 
@@ -25,6 +27,16 @@ fn tour_shows_each_case_and_says_that_it_is_simulated() {
     ] {
         let has_them = |line: &str| words.iter().all(|word| line.contains(word));
         assert!(shown.lines().any(has_them), "no {words:?} in:\n{shown}");
+    }
+    for (file, mark) in [
+        ("node/vision.html", "simulated node"),
+        ("month/Vision.html", "made-up fleet"),
+    ] {
+        assert!(
+            std::fs::read_to_string(statements.path().join(file))
+                .unwrap()
+                .contains(mark)
+        );
     }
     assert!(!shown.contains("ops/monitor"), "{shown}");
     assert_eq!(demo.logged("no answer from the kubelet").len(), 1);

@@ -2,6 +2,7 @@
 
 mod abi;
 mod annotations;
+mod archive;
 mod bad_starts;
 mod balance;
 mod caps;

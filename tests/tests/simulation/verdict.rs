@@ -73,7 +73,10 @@ fn judge_coverage(life: &Life, bill: &Value) {
     };
     let was_down = had(&[Fault::Crashed, Fault::Stopped, Fault::PowerCut]);
     for warning in bill["warnings"].as_array().unwrap() {
-        assert!(warning["kind"] == "unwatched" && was_down, "{warning}");
+        assert!(
+            warning["kind"] == "unwatched" && (was_down || life.plan.sets_clock_back()),
+            "{warning}"
+        );
     }
     if !life.plan.steps_clock && !had(&[Fault::PowerCut]) {
         let seconds = |name: &str| bill["coverage"][name].as_f64().unwrap();

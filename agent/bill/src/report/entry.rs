@@ -86,7 +86,9 @@ impl Entry {
                 !self.subject.is_of_account && !figure.description().of_account.is_empty();
             *word = self.figures.get(figure).filter(|_| !is_copy).unwrap_or(0);
         }
-        xxh3_128(words.map(u64::to_le_bytes).as_flattened())
+        // A figure that a later release adds must not change the digests of older records.
+        let length = words.iter().rposition(|it| *it != 0).map_or(0, |it| it + 1);
+        xxh3_128(words.map(u64::to_le_bytes)[..length].as_flattened())
     }
 }
 

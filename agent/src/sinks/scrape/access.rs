@@ -6,7 +6,7 @@ use http::{Response, StatusCode};
 use procfs::net::{tcp, tcp6};
 use tokio::task::spawn_blocking;
 
-use super::connections::{Body, plain};
+use super::connections::{Body, Ends, plain};
 use crate::model::{Label, ONLY_USER_HEADER, USER_ID, Uid, label};
 
 /// The kernel's table of sockets is no snapshot, so one reading can miss a socket that is there.
@@ -20,13 +20,6 @@ pub enum Access {
     Any,
     /// Nobody
     None,
-}
-
-/// The two ends of a connection.
-#[derive(Clone, Copy, Debug)]
-pub struct Ends {
-    pub caller: SocketAddr,
-    pub server: SocketAddr,
 }
 
 /// What a caller may see.

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -19,7 +20,6 @@ use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::debug;
 
-use super::access::Ends;
 use crate::text::printable;
 
 pub const SERVER_NAME: &str = "gpuledger";
@@ -32,6 +32,13 @@ const CONNECTION_TIME: Duration = Duration::from_secs(30);
 const MAX_REQUEST_BYTES: usize = 16 * 1024;
 
 pub type Body = UnsyncBoxBody<Bytes, String>;
+
+/// The two ends of a connection.
+#[derive(Clone, Copy, Debug)]
+pub struct Ends {
+    pub caller: SocketAddr,
+    pub server: SocketAddr,
+}
 
 /// What a handler knows of its connection, and tells it.
 pub struct Connection {
@@ -143,12 +150,19 @@ async fn serve(
 }
 
 pub fn response(status: StatusCode, content_type: &'static str, body: Bytes) -> Response<Body> {
+    let length = body.len();
     let mut response = Response::new(
         Full::new(body)
             .map_err(|never| match never {})
             .boxed_unsync(),
     );
     *response.status_mut() = status;
+    // A stream takes the place of an empty body.
+    if length > 0 {
+        response
+            .headers_mut()
+            .insert(header::CONTENT_LENGTH, length.into());
+    }
     for (name, value) in [
         (header::SERVER, SERVER_NAME),
         (header::CONTENT_TYPE, content_type),

@@ -2,9 +2,11 @@
 
 mod invoice;
 mod scene;
+mod statements;
 mod story;
 
 use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
@@ -26,6 +28,15 @@ const SOURCE_FLAGS: [&str; 3] = ["--kube-api", "--pod-labels", "team"];
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask demo")]
 struct Args {
+    /// Where the tour writes its statements
+    #[arg(
+        long,
+        env = "GPULEDGER_DEMO_STATEMENTS",
+        value_name = "DIR",
+        default_value = "target/statements"
+    )]
+    statements: PathBuf,
+
     /// Run this gpuledger command on the node instead of the tour, such as `top`, `ps -o wide` or `doctor`
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     command: Vec<String>,
@@ -36,7 +47,7 @@ fn main() -> Result<()> {
     let interrupted = catch_interrupts()?;
     let scene = Scene::build();
     if args.command.is_empty() {
-        tour(&scene, &interrupted)
+        tour(&scene, &args.statements, &interrupted)
     } else {
         command(&scene, &args.command)
     }
@@ -72,7 +83,7 @@ fn command(scene: &Scene, words: &[String]) -> Result<()> {
     Ok(())
 }
 
-fn tour(scene: &Scene, interrupted: &AtomicBool) -> Result<()> {
+fn tour(scene: &Scene, folder: &Path, interrupted: &AtomicBool) -> Result<()> {
     let receiver = Receiver::new(Protocol::Grpc);
     let flags = ["run", "--stdout", "table", "--interval", INTERVAL];
     let mut agent = scene.node.command(&[&flags[..], &SOURCE_FLAGS].concat());
@@ -94,5 +105,6 @@ fn tour(scene: &Scene, interrupted: &AtomicBool) -> Result<()> {
     told?;
     ensure!(status.success(), "gpuledger ended with {status}");
     story::balance(&receiver, &mut out)?;
-    invoice::show(scene, &mut out)
+    invoice::show(scene, &mut out)?;
+    statements::write_all(scene, folder, &mut out)
 }

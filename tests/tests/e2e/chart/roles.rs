@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Helm, items, of_kind};
+use super::{Helm, is_of_archive, items, of_kind};
 
 #[test]
 fn without_the_api_there_is_no_role_and_no_token() {
@@ -23,7 +23,7 @@ fn the_role_for_bills_is_bound_only_to_those_named() {
     assert!(
         helm.objects(&[])
             .iter()
-            .all(|it| it["kind"] != "RoleBinding")
+            .all(|it| it["kind"] != "RoleBinding" || is_of_archive(it))
     );
     let objects = helm.objects(&[
         "--set",
@@ -45,7 +45,11 @@ fn the_role_for_bills_is_bound_only_to_those_named() {
 fn the_agents_role_grows_only_with_what_is_turned_on() {
     let Some(helm) = Helm::find() else { return };
     let rights = |settings| {
-        let objects = helm.objects(&["--set", settings]);
+        let objects = helm.objects(&[
+            "--set=archive.enabled=false,kubeApi.nodeLabels=null",
+            "--set",
+            settings,
+        ]);
         let rules = items(&of_kind(&objects, "ClusterRole")["rules"]);
         let rights = rules.flat_map(|rule| {
             items(&rule["resources"])
@@ -70,6 +74,18 @@ fn the_agents_role_grows_only_with_what_is_turned_on() {
     for (settings, added) in [
         ("kubeApi.namespaceLabels=null", &[nodes][..]),
         ("gpuOperator.yield=false", &[namespaces]),
+        (
+            "gpuOperator.yield=false,kubeApi.nodeLabels={zone}",
+            &[nodes, namespaces],
+        ),
+        (
+            "archive.enabled=true",
+            &[
+                nodes,
+                namespaces,
+                "authentication.k8s.io/tokenreviews [create]",
+            ],
+        ),
         (
             "rbac.controllers={rayclusters.ray.io, JobSets.jobset.x-k8s.io}",
             &[

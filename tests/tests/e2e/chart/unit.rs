@@ -32,26 +32,30 @@ fn systemd_accepts_the_unit() {
     let Some(analyze) = binaries::tool("systemd-analyze") else {
         return skip("needs systemd-analyze");
     };
-    let (folder, unit) = (
-        tempfile::tempdir().unwrap(),
-        std::fs::read_to_string(deploy("gpuledger.service")).unwrap(),
-    );
-    let path = folder.path().join("gpuledger.service");
-    let agent = binaries::agent();
-    std::fs::write(
-        &path,
-        unit.replace("/usr/local/bin/gpuledger", agent.to_str().unwrap()),
-    )
-    .unwrap();
-    // It only warns of a misspelt setting.
-    let output = Command::new(analyze)
-        .arg("verify")
-        .arg(&path)
-        .output()
+    let (folder, agent) = (tempfile::tempdir().unwrap(), binaries::agent());
+    for name in ["gpuledger.service", "gpuledger-archive.service"] {
+        let (unit, path) = (
+            std::fs::read_to_string(deploy(name)).unwrap(),
+            folder.path().join(name),
+        );
+        std::fs::write(
+            &path,
+            unit.replace(
+                "ExecStart=gpuledger",
+                &format!("ExecStart={}", agent.display()),
+            ),
+        )
         .unwrap();
-    let warnings = String::from_utf8_lossy(&output.stderr);
-    assert!(
-        output.status.success() && !warnings.contains("gpuledger.service"),
-        "{warnings}"
-    );
+        // It only warns of a misspelt setting.
+        let output = Command::new(&analyze)
+            .arg("verify")
+            .arg(&path)
+            .output()
+            .unwrap();
+        let warnings = String::from_utf8_lossy(&output.stderr);
+        assert!(
+            output.status.success() && !warnings.contains(name),
+            "{warnings}"
+        );
+    }
 }

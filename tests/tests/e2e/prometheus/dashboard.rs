@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::scene::{DECODING, ENCODING, GIB, HELD_BY_SPEECH, HELD_BY_VISION, Scene, WATTS};
-use super::server::{Rows, about, by, exactly, one};
+use super::server::{Rows, about, by, exactly, none, one};
 use super::{WINDOW, shorten};
 
 const DASHBOARD: &str = include_str!("../../../../deploy/chart/files/dashboard.json");
@@ -97,6 +97,9 @@ fn expected(panel: &str) -> Vec<Rows> {
                 by(&["source"], sources.map(|it| (it, exactly(1.0)))),
             ]
         }
+        // This scene has no archive. `archive::hosts` checks that one serves these series.
+        "Archive: the longest silence of an agent" => vec![none()],
+        "Archive: its disk" => vec![none(), none()],
         "Losses" => vec![zero(), zero(), zero()],
         "Failed GPUs and unattributed use" => vec![zero(), one(about(0.2))],
         _ => panic!("the panel {panel:?} has no expected rows"),

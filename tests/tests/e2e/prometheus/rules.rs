@@ -15,6 +15,8 @@ use super::server::{Prometheus, about, by, exactly, none};
 use super::shorten;
 
 pub const RULES: &str = include_str!("../../../../deploy/chart/files/rules.yaml");
+/// These have unit tests, and `archive::hosts` checks that an archive serves their series.
+const ARCHIVE_ALERTS: usize = 4;
 const LEDGER_ALERTS: [&str; 3] = [
     "GpuledgerStoreDown",
     "GpuledgerRecordsUndelivered",
@@ -148,7 +150,7 @@ fn each_rule_fires_on_the_agents_metrics_which_promtool_passes() {
     prometheus.expect(&[alert("GpuledgerSilent", &["k8s_node_name"], "test-node")]);
     assert_eq!(
         RULES.matches("- alert:").count(),
-        standing.len() + 7 + LEDGER_ALERTS.len(),
+        standing.len() + 7 + ARCHIVE_ALERTS + LEDGER_ALERTS.len(),
         "an alert is untested"
     );
 }

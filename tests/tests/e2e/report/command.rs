@@ -35,9 +35,14 @@ impl Outcome {
         self.stdout
     }
 
+    /// A bill loses the names of its sources, so that those of different sources can be compared.
     #[track_caller]
     pub fn json(self) -> Value {
-        serde_json::from_str(&self.text()).unwrap()
+        let mut json: Value = serde_json::from_str(&self.text()).unwrap();
+        if let Some(Value::Object(inputs)) = json.get_mut("inputs") {
+            assert!(inputs.remove("sources").is_some_and(|it| it[0].is_string()));
+        }
+        json
     }
 
     #[track_caller]

@@ -41,6 +41,9 @@ fn a_log_reads_the_same_however_it_was_saved() {
                 .collect::<String>()
                 .into_bytes()
         };
+        let wrapped = |wrap: &dyn Fn(&str) -> serde_json::Value| {
+            String::from_iter(text.lines().map(|it| format!("{}\n", wrap(it)))).into_bytes()
+        };
         let others = "\nINFO started {x\n{\"type\":\"snapshot\",\"accounts\":[]}\n{\"event.name\":\"gpu.device.xid\"}\n{\"resourceMetrics\":[]}\n";
         let wide = format!("\u{feff}{text}")
             .encode_utf16()
@@ -59,6 +62,19 @@ fn a_log_reads_the_same_however_it_was_saved() {
             ("UTF-16", wide),
             ("no last line end", text.trim_end().into()),
             ("gzip", gzip(&text)),
+            ("zstd", zstd::encode_all(text.as_bytes(), 3).unwrap()),
+            (
+                "Docker's file",
+                wrapped(&|it| json!({"log": format!("{it}\n"), "stream": "stdout"})),
+            ),
+            (
+                "a shipper's",
+                wrapped(&|it| json!({"kubernetes": {}, "message": json!({"log": it}).to_string()})),
+            ),
+            (
+                "the journal",
+                each("Nov 01 01:00:00 gpu01 gpuledger[812]: "),
+            ),
             ("two gzips", [gzip(&text[..90]), gzip(&text[90..])].concat()),
         ] {
             desk.write("saved", bytes);
@@ -90,7 +106,11 @@ fn a_damaged_line_is_named_and_the_rest_are_billed() {
     for (end, held, fault) in [
         (&last[..200], 120.0, "it is cut short"),
         (&last[..5], 120.0, "it is cut short"),
-        (&last[40..], 120.0, "it is cut short"),
+        (
+            &last[40..],
+            120.0,
+            "it has unknown text before a record, which is not billed",
+        ),
         (
             &negative,
             120.0,
@@ -194,5 +214,41 @@ fn what_earlier_releases_stored_is_read_and_counts_once() {
     let held = StateFolder(desk.path("state")).value::<i64>(both) as f64 / 1e9;
     for sources in ["state", "printed state"] {
         assert_eq!(desk.bill(sources)["total"]["held_seconds"], held);
+    }
+}
+
+#[test]
+fn a_file_that_gives_no_record_is_named_and_a_tenants_name_is_no_record() {
+    let forged = lines(&ledger(2, [pod("victim", "x", 3600.0, 0.0)]));
+    let record: serde_json::Value = serde_json::from_str(&forged).unwrap();
+    for (text, cause) in [
+        (format!("{record:#}"), "pretty-printed"),
+        (
+            json!({"unheard-of": forged}).to_string(),
+            "a wrapper of an unknown form",
+        ),
+        (String::new(), "can't read logs/other"),
+        (
+            format!("2026-11-01T01:00:00Z  WARN a unit is called {forged}"),
+            "",
+        ),
+        (
+            json!({"type": "snapshot", "message": forged}).to_string(),
+            "",
+        ),
+    ] {
+        let desk = Desk::new();
+        desk.write("logs/plain", lines(&records()));
+        match text.is_empty() {
+            true => gpuledger_tests::link("absent", &desk.path("logs/other")),
+            false => desk.write("logs/other", text),
+        }
+        let bill = desk.run("logs -o json").json();
+        assert_eq!(bill["total"]["held_seconds"], 123.0);
+        let warning = bill["warnings"][0]["message"].as_str().unwrap_or_default();
+        assert!(
+            warning.contains(cause) && warning.is_empty() == cause.is_empty(),
+            "{bill}"
+        );
     }
 }

@@ -1,6 +1,7 @@
 //! The table, CSV and FOCUS.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::process::Command;
 
 use gpuledger_tests::{binaries, link, skip};
@@ -50,26 +51,28 @@ vision  1.50  0.95  0.55  ██████░░░░  63%  0.70  2,500.55
 ─────────────────────────────────────────────────────────
 Total   2.50  0.97  1.53  ████░░░░░░  39%  0.80  5,000.55
 
-Unallocated  0.25 of 1.00 GPU-hours (25%)
+Unallocated  0.25 of 1.00 GPU-hours (25%); what nobody paid for would cost 2,500.00 USD
 No owner     0.20 kWh
 Price        2500.00 USD a GPU-hour held or used on NVIDIA H100 80GB HBM3
              1.10 USD a GPU-hour held or used on NVIDIA L4
+Coverage     5 GPUs in 1 ledger: 1.00 GPU-hours watched, and 0.00 not
 "
     );
     assert_eq!(desk().run(&format!("{flags} --waste")).text(), "\
 Idle GPU-hours from 2026-11-01 to 2026-12-01 (UTC)
 
-NAMESPACE  WORKLOAD  HELD  BUSY  IDLE  USED             IDLE COST USD         PEAK MEMORY  WOULD FIT
-研究       notebook  1.00  0.02  0.98  ░░░░░░░░░░   2%       2,450.00  68.0GiB of 80.0GiB  no smaller
-vision     serve     0.50  0.05  0.45  █░░░░░░░░░  10%           0.50   9.0GiB of 80.0GiB  1/8 of it
-vision     train     1.00  0.90  0.10  █████████░  90%         250.00  70.0GiB of 80.0GiB  no smaller
-─────────────────────────────────────────────────────────────────────────────────────────────────────
-Total                2.50  0.97  1.53  ████░░░░░░  39%       2,700.50
+NAMESPACE  WORKLOAD  HELD  BUSY  IDLE  USED             IDLE COST USD         PEAK MEMORY  SAVING  ADVICE
+研究       notebook  1.00  0.02  0.98  ░░░░░░░░░░   2%       2,450.00  68.0GiB of 80.0GiB       -  -
+vision     train     1.00  0.90  0.10  █████████░  90%         250.00  70.0GiB of 80.0GiB       -  -
+vision     serve     0.50  0.05  0.45  █░░░░░░░░░  10%           0.50   9.0GiB of 80.0GiB    0.41  Use a time slice of 1/8 GPU
+──────────────────────────────────────────────────────────────────────────────────────────────────────────────────────────────
+Total                2.50  0.97  1.53  ████░░░░░░  39%       2,700.50                        0.41
 
-Unallocated  0.25 of 1.00 GPU-hours (25%)
+Unallocated  0.25 of 1.00 GPU-hours (25%); what nobody paid for would cost 2,500.00 USD
 No owner     0.20 kWh
 Price        2500.00 USD a GPU-hour idle on NVIDIA H100 80GB HBM3
              1.10 USD a GPU-hour idle on NVIDIA L4
+Coverage     5 GPUs in 1 ledger: 1.00 GPU-hours watched, and 0.00 not
 ");
 }
 
@@ -180,27 +183,32 @@ fn focus_has_nulls_for_placeholders_and_a_prefix_on_our_own_tags() {
 const CRITERIA: &str = "ACCOUNT_NAMING_SUPPORTED,NEGOTIATED_PRICING_SUPPORTED,PUBLIC_PRICE_LIST_SUPPORTED,\
     SUB_ACCOUNT_SUPPORTED,TAGGING_SUPPORTED,UNIT_PRICING_SUPPORTED,USAGE_MEASUREMENT_SUPPORTED";
 
-#[test]
-fn focus_passes_the_foundations_validator() {
-    let Some(python) = binaries::tool("python-report") else {
-        return skip("needs python-report");
-    };
-    let desk = desk();
-    let run = |args: &[&str]| {
-        let mut command = Command::new(&python);
-        command.current_dir(desk.path("")).args(args);
+/// The FinOps Foundation's `focus-validator`, in a folder of its own.
+pub struct Validator(PathBuf, Desk);
+
+impl Validator {
+    pub fn find() -> Option<Validator> {
+        let Some(python) = binaries::tool("python-report") else {
+            skip("needs python-report");
+            return None;
+        };
+        let validator = Validator(python, Desk::new());
+        // It looks for its list of currencies under the current folder.
+        let package = validator.run(&["-c", "import importlib.util as it; print(*it.find_spec('focus_validator').submodule_search_locations)"]);
+        link(package.trim(), &validator.1.path("focus_validator"));
+        Some(validator)
+    }
+
+    fn run(&self, args: &[&str]) -> String {
+        let mut command = Command::new(&self.0);
+        command.current_dir(self.1.path("")).args(args);
         Outcome::of(command).text()
-    };
-    // It looks for its list of currencies under the current folder.
-    let package = run(&[
-        "-c",
-        "import importlib.util as it; print(*it.find_spec('focus_validator').submodule_search_locations)",
-    ]);
-    link(package.trim(), &desk.path("focus_validator"));
-    // It exits with 0 whatever it finds.
-    let failed_rules = |csv: &str| -> Vec<String> {
-        desk.write("bill.csv", csv);
-        let findings = run(&[
+    }
+
+    /// It exits with 0 whatever it finds.
+    pub fn failed_rules(&self, csv: &str) -> Vec<String> {
+        self.1.write("bill.csv", csv);
+        let findings = self.run(&[
             "-m",
             "focus_validator.main",
             "--data-file=bill.csv",
@@ -218,11 +226,20 @@ fn focus_passes_the_foundations_validator() {
             .lines()
             .filter_map(|line| line.split_once(": FAIL")?.0.split(' ').next_back());
         rules.map(Into::into).collect()
+    }
+}
+
+#[test]
+fn focus_passes_the_foundations_validator() {
+    let Some(validator) = Validator::find() else {
+        return;
     };
-    let csv = desk.run(&format!("{FOCUS} --by pod,label:team,day")).text();
+    let csv = desk()
+        .run(&format!("{FOCUS} --by pod,label:team,day"))
+        .text();
     // InvoiceId-C-003-C is "null or not null", and the validator lists the half that doesn't hold.
-    assert_eq!(failed_rules(&csv), ["InvoiceId-C-005-C"]);
-    let wrong = failed_rules(&csv.replace(",Compute,", ",Graphics,"));
+    assert_eq!(validator.failed_rules(&csv), ["InvoiceId-C-005-C"]);
+    let wrong = validator.failed_rules(&csv.replace(",Compute,", ",Graphics,"));
     assert!(
         wrong.iter().any(|rule| rule.starts_with("ServiceCategory")),
         "{wrong:?}"

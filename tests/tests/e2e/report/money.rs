@@ -21,13 +21,19 @@ fn the_bill_has_its_documented_shape() {
         "unmeasured_seconds": 0.0, "energy_joules": 540000.0, "cost": "5.00", "billed_seconds": 7200.0});
     let mut row = figures.clone();
     row["keys"] = json!({"namespace": "vision"});
+    row["charges"] = json!([{"description": format!("Time on {H100}"), "model": H100, "line": null, "quantity": 2.0, "unit": "GPU-Hours", "rate": "2.50", "cost": "5.00"}]);
+    // An auditor compares the digest with an earlier bill's, so no release may change it.
+    let inputs = json!({"version": env!("CARGO_PKG_VERSION"), "timezone": "UTC", "bill": "max", "unallocated": "show",
+        "digest": "47f1f6a53c8a2aea3ce21893372580e0", "filters": [], "price_kwh": null,
+        "rates": [{"where": ["model=H100"], "price": "2.50"}, {"where": [], "price": "1.10"}]});
     assert_eq!(
         Desk::with(&ledger(1, records))
             .bill("log --month 2026-11 --by namespace --price H100=$2.50 --price 1.10"),
         json!({"from": "2026-11-01T00:00:00Z", "to": "2026-12-01T00:00:00Z", "currency": "USD",
-            "rows": [row], "total": figures, "inputs": {"filters": []}, "warnings": [],
+            "rows": [row], "total": figures, "inputs": inputs, "notes": [], "warnings": [],
+            "coverage": {"ledgers": 1, "gpus": 1, "watched_seconds": 3600.0, "unwatched_seconds": 0.0, "provisional": false},
             "capacity": {"observed_seconds": 3600.0, "unallocated_seconds": 1800.0,
-                "unattributed_busy_seconds": 0.0, "unowned_energy_joules": 1728000.0}})
+                "unattributed_busy_seconds": 0.0, "unowned_energy_joules": 1728000.0, "unallocated_cost": "0.00"}})
     );
 }
 
@@ -287,7 +293,7 @@ fn waste_ranks_held_less_used() {
         rows("fitting_share"),
         json!([
             ["hoarder", 1.0],
-            ["small", 0.25],
+            ["small", 2.0 / 7.0],
             ["video", 1.0],
             ["busy", 1.0],
             ["vm", null]

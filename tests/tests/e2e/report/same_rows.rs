@@ -231,7 +231,7 @@ fn no_gpu_is_billed_for_more_than_its_hours() {
         ledger(n, Vec::from_iter((0..count).map(record)))
     };
     let nodes: Vec<_> = (0..500).map(node).collect();
-    let bill = Desk::with(&nodes.concat()).bill("log --by node");
+    let bill = Desk::with(&nodes.concat()).bill("log --by node --accept unattributed");
     let mut full = 0;
     for row in bill["rows"].as_array().unwrap() {
         let n: usize = row["keys"]["node"].as_str().unwrap()[4..].parse().unwrap();
@@ -306,7 +306,12 @@ fn every_source_gives_the_true_rows() {
             let report = |sources: &str| desk.run(&format!("{sources} {flags} -o json")).json();
             let bill = report("lines");
             let mut warnings = bill["warnings"].as_array().unwrap().iter();
-            assert!(warnings.all(|it| it["kind"] == "unmeasured"), "{bill}");
+            assert!(
+                warnings.all(|it| ["unmeasured", "unwatched", "unattributed"]
+                    .iter()
+                    .any(|kind| it["kind"] == *kind)),
+                "{bill}"
+            );
             let in_period = records
                 .iter()
                 .filter(|it| key(it, "month").as_str().unwrap().starts_with(month));

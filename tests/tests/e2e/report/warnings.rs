@@ -61,22 +61,22 @@ fn two_ledgers_overlap_only_while_both_bill_one_gpu() {
 }
 
 #[test]
-fn only_a_record_of_over_an_hour_straddles() {
+fn a_record_that_an_edge_cuts_straddles() {
     let long = pod("ml", "a", 9e5, 0.0).with(json!({START: "2026-10-20T00:00:00Z"}));
     let desk = Desk::with(&ledger(1, [long]));
     for (month, held, part) in [("2026-10", 9e5, "all"), ("2026-11", 0.0, "none")] {
         let (bill, warnings) = desk.warned(&format!("log --month {month}"));
         let times = "from 2026-10-20T00:00:00Z to 2026-11-01T01:00:00Z";
         assert_eq!(
-            warnings,
+            warnings[..1],
             [format!(
                 "straddles: a record of ml on node1 runs {times}, and {part} of it is in this bill"
             )]
         );
         assert_eq!(bill["total"]["held_seconds"], held);
     }
-    let hourly = Desk::with(&ledger(1, hours())).bill("log --to 2026-11-01T00:30:00Z");
-    assert_eq!(hourly["total"]["held_seconds"], 3600.0);
+    let hourly = Desk::with(&ledger(1, hours())).warned("log --to 2026-11-01T00:30:00Z");
+    assert!(hourly.0["total"]["held_seconds"] == 3600.0 && hourly.1[0].starts_with("straddles"));
 }
 
 #[test]

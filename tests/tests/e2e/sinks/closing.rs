@@ -11,8 +11,6 @@ use rustix::process::{Pid, kill_process_group};
 
 use super::{BUSY, PROTOCOLS, USAGE, pushing, wait_until_billed};
 
-const DEVICE_USAGE: &str = "gpu.device.usage";
-
 /// Pods that hold a GPU, and an agent that has pushed their counters.
 struct Scene {
     agent: Agent,
@@ -145,7 +143,7 @@ fn a_collector_that_hangs_gets_the_whole_time_and_no_more() {
         .wait_for_log("stopping without the collector's answer");
     let (log, lost) = (
         scene.agent.stderr(),
-        scene.agent.events(USAGE).len() + scene.agent.events(DEVICE_USAGE).len(),
+        scene.agent.records().len() - scene.receiver.records().len(),
     );
     assert!(lost > scene.pods.len());
     assert!(

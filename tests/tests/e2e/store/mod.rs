@@ -9,6 +9,6 @@ mod formats;
 mod kills;
 mod limits;
 mod records;
-mod route;
+pub mod route;
 pub mod scene;
 mod setup;

@@ -50,10 +50,8 @@ impl Scene {
         }
     }
 
-    /// Gives the node a new boot ID.
     pub fn boot(&self) {
-        let id = self.node.pod("", "").uid + "\n";
-        write(&self.node.path("proc/sys/kernel/random/boot_id"), id);
+        boot(&self.node);
     }
 
     /// The agent with its store, by default with records of a second.
@@ -78,6 +76,12 @@ impl Scene {
         agent.terminate();
         audit(&self.folder, SECOND)
     }
+}
+
+/// Gives the node a new boot ID.
+pub fn boot(node: &Node) {
+    let id = node.pod("", "").uid + "\n";
+    write(&node.path("proc/sys/kernel/random/boot_id"), id);
 }
 
 /// Starts an agent, and says when it began to bill `train`.

@@ -103,7 +103,7 @@ fn doctor_checks_the_store_and_changes_nothing() {
 fn doctor_names_a_file_that_the_agent_could_not_use() {
     let scene = Scene::new(1);
     scene.run_once();
-    scene.folder.change("PRAGMA user_version = 2");
+    scene.folder.change("PRAGMA user_version = 99");
     check_doctor(&scene, "FAIL", "newer version");
     let garbage = "no database ".repeat(1000);
     write(&scene.folder.file(), &garbage);

@@ -94,7 +94,7 @@ fn the_plugin_lists_every_node_and_names_those_that_it_lacks() {
     assert_eq!((listed.code, listed.pods()), (1, vec!["train", "serve"]));
     for text in [
         "crashed is left out: nothing answers",
-        "new is left out: its agent is Pending",
+        "new is left out: its pod is Pending",
     ] {
         assert!(listed.missing.contains(text), "{}", listed.missing);
     }

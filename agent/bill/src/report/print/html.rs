@@ -8,7 +8,7 @@ use anyhow::Result;
 use minijinja::Environment;
 use serde_json::{Value, json};
 
-use super::table::{filters, local};
+use super::table::{counted, filters, local};
 use super::{Sheet, charts};
 use crate::model::{Date, HOUR_NS};
 use crate::report::bill::{Bill, Row};
@@ -384,8 +384,8 @@ impl<'a> Page<'a> {
             "unpaid": bill.unallocated_cost().map(|it| self.money(it)),
             "unpaid_part": percent((present > 0).then(|| unpaid as f64 / present as f64)),
             "spreads": bill.query().spreads,
-            "gpus": bill.coverage.gpus,
-            "ledgers": bill.coverage.ledgers,
+            "gpus": counted(bill.coverage.gpus, "GPU"),
+            "ledgers": counted(bill.coverage.ledgers as u64, "ledger"),
             "warnings": Vec::from_iter(bill.warnings.iter().map(|it| [it.0.name(), name(Some(&it.1))])),
             "notes": Vec::from_iter(bill.rate_notes.iter().map(|it| name(Some(it)))),
         })

@@ -33,6 +33,10 @@ pub fn write(sheet: &Sheet, out: &mut dyn Write) -> Result<()> {
     Ok(())
 }
 
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 fn title(key: &Key) -> String {
     match key {
         Key::Label(LabelOf::Either, label) => label.to_uppercase(),
@@ -350,9 +354,9 @@ impl<'a> Table<'a> {
                 .map(|(place, it)| (if place == 0 { "Price" } else { "" }, price(it))),
         );
         let fleet = format!(
-            "{} GPUs in {} ledgers: {} GPU-hours watched, and {} not",
-            coverage.gpus,
-            coverage.ledgers,
+            "{} in {}: {} GPU-hours watched, and {} not",
+            counted(coverage.gpus, "GPU"),
+            counted(coverage.ledgers as u64, "ledger"),
             self.hours(coverage.watched),
             self.hours(coverage.unwatched)
         );

@@ -28,7 +28,14 @@ fn table<const N: usize>(
             quantities.map(|figure| Some(it.gained.get(figure)? / unit(figure))),
         )
     };
-    records.iter().filter(is_owners).map(row).collect()
+    // A run's first record of a GPU has no length, and only marks the start.
+    let is_mark = |it: &Record| it.start == it.end && !it.is_of_account();
+    records
+        .iter()
+        .filter(is_owners)
+        .filter(|it| !is_mark(it))
+        .map(row)
+        .collect()
 }
 
 /// A pod holds a quarter of the GPU from second 1,001, and keeps it half busy until 1,005.
