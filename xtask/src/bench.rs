@@ -1,4 +1,4 @@
-//! Measures the release agent's cost and accuracy, and prints the table of `docs/performance.md`.
+//! Measures the release agent's cost and accuracy, and prints the table of `docs/reference/performance.md`.
 
 use std::fs;
 use std::path::{Path, PathBuf};

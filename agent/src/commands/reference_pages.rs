@@ -15,7 +15,7 @@ use crate::sinks::metrics::{Kind, METRICS, Metric, Row};
 /// Each table stands between a comment `<!-- generated: NAME -->` and the next empty line.
 fn check(page: &str, tables: &[(&str, String)]) {
     let path = Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("../docs")
+        .join("../docs/reference")
         .join(page);
     let written = fs::read_to_string(&path).unwrap();
     let mut expected = written.clone();
@@ -35,7 +35,7 @@ fn check(page: &str, tables: &[(&str, String)]) {
     } else {
         assert!(
             written == expected,
-            "docs/{page} is stale: run this test with GPULEDGER_UPDATE_DOCS=1"
+            "docs/reference/{page} is stale: run this test with GPULEDGER_UPDATE_DOCS=1"
         );
     }
 }

@@ -1,4 +1,4 @@
-//! The agent with a list of capabilities, against what `docs/deploy.md` says of it.
+//! The agent with a list of capabilities, against what `docs/reference/deploy.md` says of it.
 
 use std::fs;
 

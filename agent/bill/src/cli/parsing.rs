@@ -1,4 +1,4 @@
-//! Gives every flag the forms that `docs/flags.md` shows.
+//! Gives every flag the forms that `docs/reference/flags.md` shows.
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;

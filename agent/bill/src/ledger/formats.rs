@@ -1,4 +1,4 @@
-//! The formats that a ledger's file and an archive's have had. `docs/records.md` explains the tables.
+//! The formats that a ledger's file and an archive's have had. `docs/reference/records.md` explains the tables.
 
 use rusqlite::Connection;
 

@@ -35,7 +35,7 @@ const WHOLE: u64 = 1;
 
 macro_rules! figures {
     ($($(#[cfg($condition:meta)])? $name:ident: $column:literal, $of_account:literal, $of_gpu:literal, $scale:expr, $kind:expr;)+) => {
-        /// `docs/records.md` says what each means.
+        /// `docs/reference/records.md` says what each means.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Figure {
             $($(#[cfg($condition)])? $name),+

@@ -1,4 +1,4 @@
-//! Each form of a value that `docs/flags.md` shows.
+//! Each form of a value that `docs/reference/flags.md` shows.
 
 use clap::ArgAction;
 

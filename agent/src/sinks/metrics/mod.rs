@@ -1,6 +1,6 @@
 //! What is published: one table of metrics, their labels, and the fields of events.
 //!
-//! Every sink reads a snapshot through this table, and `docs/metrics.md` is checked against it.
+//! Every sink reads a snapshot through this table, and `docs/reference/metrics.md` is checked against it.
 
 mod events;
 mod metric;

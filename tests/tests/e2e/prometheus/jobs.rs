@@ -12,7 +12,7 @@ use super::server::{Prometheus, about, by, exactly};
 use super::shorten;
 
 const DASHBOARD: &str = include_str!("../../../../deploy/chart/files/dashboard.json");
-const QUERIES: &str = include_str!("../../../../docs/queries.md");
+const QUERIES: &str = include_str!("../../../../docs/reference/queries.md");
 const SCRAPES: Duration = Duration::from_millis(500);
 
 /// Made-up owners: the labels of each, and the GPUs that it holds, keeps busy and encodes on.

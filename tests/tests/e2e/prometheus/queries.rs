@@ -45,7 +45,7 @@ fn documented_queries_return_the_expected_rows() {
         losses,
         unattributed,
         by_sharing,
-    ] = queries(include_str!("../../../../docs/queries.md"));
+    ] = queries(include_str!("../../../../docs/reference/queries.md"));
     let Some(scene) = Scene::start(&[], "") else {
         return;
     };

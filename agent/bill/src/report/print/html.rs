@@ -280,9 +280,9 @@ impl<'a> Page<'a> {
         json!({
             "what": name(Some(charge.model.unwrap_or("Energy"))),
             "terms": name(Some(&terms.join(", "))),
-            "quantity": grouped(&format!("{:.3}", charge.amount())),
+            "quantity": grouped(&format!("{:.4}", charge.amount())).trim_end_matches("00").trim_end_matches('.'),
             "unit": charge.unit.replace("Hours", "hours").replace("Device", "device"),
-            "rate": charge.price.to_string(),
+            "rate": grouped(&charge.price.to_string()),
             "cost": self.money(charge.cost),
         })
     }
