@@ -11,5 +11,5 @@ metadata:
   labels:
     pod-security.kubernetes.io/enforce: privileged
 YAML
-helm template gpuledger "$(dirname "$0")/chart" --namespace gpuledger --kube-version 1.34.0 "$@" |
+helm template gpuledger "${CHART:-$(dirname "$0")/chart}" --namespace gpuledger --kube-version 1.34.0 "$@" |
     grep -v -e '^$' -e '^# Source: '

@@ -1,5 +1,5 @@
 image:
-  # No image is published: build deploy/Dockerfile and push it to your own registry.
+  # Where the image is. A published chart names its own.
   repository: registry.example.com/gpuledger
   # The chart's appVersion if empty.
   tag: ""

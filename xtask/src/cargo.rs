@@ -33,7 +33,9 @@ pub fn build_for_arm64(args: &[&str]) -> Result<Built> {
 pub fn cross(command: &str, target: &str, args: &[&str]) -> Result<Built> {
     let mut cargo = shell::cargo();
     cargo.env("CARGO_TARGET_DIR", shell::target().join("cross"));
-    cargo.env("CARGO_INCREMENTAL", "0");
+    cargo
+        .env("CARGO_INCREMENTAL", "0")
+        .env("PATH", shell::path()?);
     if command == "build" {
         cargo.env(
             "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER",

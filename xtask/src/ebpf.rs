@@ -56,8 +56,9 @@ fn build() -> Result<Vec<u8>> {
 }
 
 fn cargo(subcommand: &str) -> Result<Command> {
-    let linker = shell::find("bpf-linker")
-        .context("building the probes needs bpf-linker: run .ci/install, or see docs/reference/tracker.md")?;
+    let linker = shell::find("bpf-linker").context(
+        "building the probes needs bpf-linker: run .ci/install, or see docs/reference/tracker.md",
+    )?;
     // The probes read no registers through aya, so the architecture named here changes nothing.
     // They need no BTF of their own, and without debug information the object names no folder.
     let flags = "--cfg=bpf_target_arch=\"x86_64\"";

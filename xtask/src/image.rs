@@ -52,14 +52,11 @@ pub fn build() -> Result<PathBuf> {
     let base = base.context("the Dockerfile names no base")?;
 
     let scratch = tempfile::tempdir_in(shell::target())?;
-    let buildah = Buildah {
-        program: shell::find("buildah").context("install Debian's buildah")?,
-        storage: scratch.path().into(),
-    };
+    let buildah = Buildah::new(scratch.path())?;
     eprintln!("Making {base} from this machine's files");
     let container = buildah.output(&["from", "scratch"])?;
     let root = PathBuf::from(buildah.output(&["mount", &container])?);
-    let filled = add_debian(&root).and_then(|()| add_rust(&root));
+    let filled = add_debian(&root, &PACKAGES, &MADE).and_then(|_| add_rust(&root));
     buildah.output(&["unmount", &container])?;
     filled?;
     let variables = ["--env=PATH=/usr/local/bin:/usr/bin", "--env=HOME=/root"];
@@ -80,34 +77,46 @@ pub fn build() -> Result<PathBuf> {
 }
 
 /// With a store of its own, so that the made-up base never stands in for the real one elsewhere.
-struct Buildah {
+pub struct Buildah {
     program: PathBuf,
     storage: PathBuf,
 }
 
 impl Buildah {
+    pub fn new(storage: &Path) -> Result<Buildah> {
+        Ok(Buildah {
+            program: shell::find("buildah").context("run `.ci/install dist` as root")?,
+            storage: storage.into(),
+        })
+    }
+
     fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
         command.arg("--storage-driver=vfs");
-        command.arg("--root").arg(self.storage.join("root"));
+        command.arg("--root").arg(self.storage.join("images"));
         command.arg("--runroot").arg(self.storage.join("run"));
         command
     }
 
-    fn output(&self, args: &[&str]) -> Result<String> {
+    pub fn output(&self, args: &[&str]) -> Result<String> {
         Ok(output(self.command().args(args))?.trim().into())
     }
 }
 
-fn add_debian(root: &Path) -> Result<()> {
+/// Copies installed packages of this machine with all that they depend on, and the files `made`. Returns their names.
+pub fn add_debian(root: &Path, packages: &[&str], made: &[&str]) -> Result<Vec<String>> {
     let mut depends = Command::new("apt-cache");
     depends.args(["depends", "--recurse", "--important", "--installed"]);
-    let depends = output(depends.args(PACKAGES))?;
-    let mut files = BTreeSet::from(MADE.map(PathBuf::from));
+    let depends = output(depends.args(packages))?;
+    let (mut files, mut names) = (
+        BTreeSet::from_iter(made.iter().map(PathBuf::from)),
+        Vec::new(),
+    );
     for package in depends.lines().filter(|it| !it.starts_with([' ', '<'])) {
         // The list includes alternatives that are not installed.
         let listed = output(Command::new("dpkg-query").args(["--listfiles", package]));
         let listed = listed.unwrap_or_default();
+        names.extend((!listed.is_empty()).then(|| package.to_owned()));
         let paths = listed.lines().map(Path::new);
         // Packages list /bin and /lib, which are links into /usr.
         files.extend(paths.filter_map(|path| {
@@ -116,10 +125,16 @@ fn add_debian(root: &Path) -> Result<()> {
         }));
     }
     let mut copy = Command::new("cp");
-    copy.args(["--archive", "--parents", "--target-directory"]);
+    copy.args([
+        "--archive",
+        "--parents",
+        "--remove-destination",
+        "--target-directory",
+    ]);
     // It looks up the parents' attributes from the current folder.
     output(copy.arg(root).args(files).current_dir("/"))?;
-    Ok(fs::create_dir_all(root.join("tmp"))?)
+    fs::create_dir_all(root.join("tmp"))?;
+    Ok(names)
 }
 
 /// The toolchain, and the crates that the real build would download.

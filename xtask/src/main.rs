@@ -4,10 +4,12 @@ mod bench;
 mod cargo;
 mod cluster;
 mod demo;
+mod dist;
 mod ebpf;
 mod gpu_check;
 mod guest;
 mod image;
+mod manual;
 mod portable;
 mod shell;
 mod simulate;
@@ -27,6 +29,8 @@ enum Task {
     Test(test::Args),
     /// Run the core, the outbox, the ledger and the report under seeded faults
     Simulate(simulate::Args),
+    /// Build the packages, archives, chart and image of a release into target/dist; needs root
+    Dist(dist::Args),
     /// Test the Windows build of kubectl-gpuledger under Wine, and compile it for macOS
     Portable,
     /// Build the probes into the object that the agent embeds
@@ -39,7 +43,7 @@ enum Task {
     Vm(vm::Args),
     /// Build deploy/Dockerfile with buildah, on a base made from this machine's files; needs root
     Image,
-    /// Test the systemd unit under a real systemd, in a guest
+    /// Test the deb of target/dist and the guides' commands under a real systemd, in a guest
     Systemd,
     /// Measure the release agent's cost and accuracy; needs root
     Bench(bench::Args),
@@ -54,6 +58,7 @@ fn main() -> anyhow::Result<()> {
         Task::Demo(args) => demo::run(args),
         Task::Test(args) => test::run(args),
         Task::Simulate(args) => simulate::run(args),
+        Task::Dist(args) => dist::run(&args).map(drop),
         Task::Portable => portable::run(),
         Task::Ebpf(args) => ebpf::run(args),
         Task::GpuCheck(args) => gpu_check::run(args),

@@ -28,8 +28,8 @@ BOOLEAN NTAPI SystemFunction036(PVOID, ULONG);
 __declspec(dllexport) BOOL WINAPI ProcessPrng(PBYTE data, SIZE_T size) { return SystemFunction036(data, size); }";
 
 pub fn run() -> Result<()> {
-    let wine =
-        shell::find("wine").context("install Debian's wine, wine64 and gcc-mingw-w64-x86-64")?;
+    let wine = shell::find("wine")
+        .context("run `.ci/install dist`, and install Debian's wine and wine64")?;
     let plugin = ["--package", "gpuledger-bill"];
     let program = cargo::cross("build", WINDOWS, &plugin)?.file("kubectl-gpuledger.exe")?;
     let launcher = program.with_file_name("under-wine");
@@ -45,7 +45,6 @@ pub fn run() -> Result<()> {
         "the report's tests fail on the Windows build"
     );
 
-    shell::find("cargo-zigbuild").context("run `pip install cargo-zigbuild ziglang`")?;
     // Only Apple's own frameworks could link the binary.
     cargo::cross("zigbuild", MACOS, &[&plugin[..], &["--lib"]].concat())?;
     println!("The report's tests pass on the Windows build under Wine, and it compiles for macOS.");

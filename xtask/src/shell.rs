@@ -1,6 +1,7 @@
 //! Running other programs, and where their files go.
 
 use std::env;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -26,12 +27,19 @@ pub fn tools() -> PathBuf {
     }
 }
 
+/// `PATH`, with the tools folder first.
+pub fn path() -> Result<OsString> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    Ok(env::join_paths(
+        [tools().join("bin")]
+            .into_iter()
+            .chain(env::split_paths(&path)),
+    )?)
+}
+
 /// Finds a program in the tools folder, on `PATH`, or in the system's `sbin`.
 pub fn find(program: &str) -> Result<PathBuf> {
-    let path = env::var_os("PATH").unwrap_or_default();
-    [tools().join("bin")]
-        .into_iter()
-        .chain(env::split_paths(&path))
+    env::split_paths(&path()?)
         .chain(["/usr/sbin".into(), "/sbin".into()])
         .map(|folder| folder.join(program))
         .find(|candidate| candidate.is_file())

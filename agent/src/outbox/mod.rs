@@ -17,7 +17,7 @@ use self::sending::Sending;
 use self::storing::{Storing, Urgency};
 use crate::model::{AgentRow, Moment, Source, Time};
 
-/// How long a stop takes at most. Kubernetes kills the agent after 30 s.
+/// How long a stop waits for the disk and the collector. Kubernetes kills the agent after 30 s.
 pub const STOP_TIME: Duration = Duration::from_secs(24);
 /// The last part of a stop, in which the last acknowledgements are stored.
 const LAST_WRITE: Duration = Duration::from_secs(1);

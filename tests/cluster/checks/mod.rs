@@ -5,6 +5,7 @@ mod archive;
 mod continuity;
 mod install;
 mod lifecycle;
+mod manual;
 mod operator;
 mod payers;
 mod report;
@@ -64,6 +65,7 @@ macro_rules! check {
 }
 
 pub const ALL: &[Check] = &[
+    check!(manual::the_manuals_commands_lead_from_the_packaged_chart_and_image_to_a_bill),
     check!(install::the_agent_is_ready_on_a_node_without_a_driver)
         .smoke()
         .needed(),

@@ -20,6 +20,7 @@ mod kube_api;
 mod kubelet;
 mod layout;
 mod listings;
+mod manual;
 mod mig;
 mod mixed;
 mod mps;

@@ -2,7 +2,7 @@
 //!
 //! This side stages the files. `tests/cluster` runs inside, and holds the checks.
 
-mod image;
+pub mod image;
 mod power_cut;
 
 use std::path::{Path, PathBuf};
@@ -14,6 +14,7 @@ use anyhow::{Result, ensure};
 use crate::cargo::{self, Built};
 use crate::guest::{Architecture, Guest, Tree};
 use crate::shell::{self, output};
+use crate::{dist, manual};
 
 pub const PROGRAMS: &[&str] = &[
     "containerd",
@@ -43,22 +44,32 @@ pub struct Args {
     /// Only the checks in this file of tests/cluster/checks, such as `store`, and those that they need
     #[arg(long, value_name = "NAME", conflicts_with_all = ["full", "power_cuts"])]
     only: Option<String>,
-    /// Run the agent from this archive, which `cargo xtask image` made [default: a new one with --full]
+    /// Run the agent from this archive, which `cargo xtask image` made [default: with --full, that of `cargo xtask dist`]
     #[arg(long, value_name = "FILE", conflicts_with = "power_cuts")]
     image: Option<PathBuf>,
-    /// Run an image of the debug build, as without --full; it needs neither buildah nor a release build
+    /// Run an image of the debug build, as without --full; it needs no release build, and leaves out the README's commands
     #[arg(long, requires = "full", conflicts_with = "image")]
     debug_image: bool,
 }
 
 pub fn run(mut args: Args) -> Result<()> {
-    if args.full && !args.debug_image && args.image.is_none() {
-        args.image = Some(crate::image::build()?);
+    let has_release = args.full && !args.debug_image || args.only.as_deref() == Some("manual");
+    let dist = has_release
+        .then(|| dist::run(&Default::default()))
+        .transpose()?;
+    if let Some(dist) = dist.as_ref().filter(|_| args.image.is_none()) {
+        let image = args.image.insert(shell::target().join("image.tar"));
+        std::fs::write(&image, "")?;
+        let (from, to) = (
+            format!("oci-archive:{}/image.tar", dist.display()),
+            format!("docker-archive:{}:{}", image.display(), crate::image::NAME),
+        );
+        output(Command::new(shell::find("skopeo")?).args(["copy", &from, &to]))?;
     }
     // With a test among the targets, the features are those of `cargo test`, and little is rebuilt.
     let built = cargo::build(&["--lib", "--bins", "--test", "e2e"])?;
     if !args.power_cuts {
-        run_checks(&built, &args)?;
+        run_checks(&built, &args, dist.as_deref())?;
     }
     if args.power_cuts || args.full {
         power_cut::run(&built)?;
@@ -66,7 +77,7 @@ pub fn run(mut args: Args) -> Result<()> {
     Ok(())
 }
 
-fn run_checks(built: &Built, args: &Args) -> Result<()> {
+fn run_checks(built: &Built, args: &Args, dist: Option<&Path>) -> Result<()> {
     let mut guest = Guest::new("cluster")?;
     guest.gpus = 5;
     guest.memory_mib = 4096;
@@ -86,6 +97,22 @@ fn run_checks(built: &Built, args: &Args) -> Result<()> {
                 .arg("-r")
                 .arg(shell::workspace().join(source))
                 .arg(tree.root().join(&path[1..])),
+        )?;
+    }
+    if let Some(dist) = dist {
+        for program in ["docker-registry", "skopeo"] {
+            tree.program(program)?;
+        }
+        output(
+            Command::new("cp")
+                .arg("-r")
+                .arg(dist)
+                .arg(tree.root().join("dist")),
+        )?;
+        manual::stage(
+            tree,
+            "/commands",
+            &["README.md#Kubernetes", "docs/kubernetes.md"],
         )?;
     }
     stage_images(tree, built, args.image.as_deref())?;

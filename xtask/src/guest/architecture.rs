@@ -28,6 +28,14 @@ impl Architecture {
         }
     }
 
+    /// Rust's and RPM's name for it.
+    pub fn processor(self) -> &'static str {
+        match self {
+            Self::Amd64 => "x86_64",
+            Self::Arm64 => "aarch64",
+        }
+    }
+
     pub fn console(self) -> &'static str {
         match self {
             Self::Amd64 => "ttyS0",
@@ -83,7 +91,9 @@ impl Architecture {
         Ok(root)
     }
 
-    fn unpack(self, wanted: &str, scratch: &Path) -> Result<PathBuf> {
+    /// Puts Debian's package into a folder.
+    pub fn download(self, wanted: &str, folder: &Path) -> Result<()> {
+        fs::create_dir_all(folder)?;
         eprintln!("Downloading {wanted}");
         if self == Self::Arm64 {
             fs::create_dir_all(arm64_lists().join("partial"))?;
@@ -97,7 +107,11 @@ impl Architecture {
             .find(|name| name.starts_with("linux-image-"))
             .unwrap_or(wanted);
         let mut download = self.apt("apt-get");
-        output(download.args(["download", package]).current_dir(scratch))?;
+        output(download.args(["download", package]).current_dir(folder)).map(drop)
+    }
+
+    fn unpack(self, wanted: &str, scratch: &Path) -> Result<PathBuf> {
+        self.download(wanted, scratch)?;
         let archive = fs::read_dir(scratch)?.next().context("no package came")??;
         let root = scratch.join("root");
         let mut extract = Command::new("dpkg-deb");

@@ -249,7 +249,7 @@ fn kvm_is_offered() -> bool {
             .is_ok()
 }
 
-fn fresh_folder(path: &Path) -> Result<()> {
+pub fn fresh_folder(path: &Path) -> Result<()> {
     if path.exists() {
         fs::remove_dir_all(path).with_context(|| format!("can't clear {}", path.display()))?;
     }

@@ -1,12 +1,13 @@
-//! `cargo xtask systemd`: the unit in `deploy`, under this machine's systemd as a guest's PID 1.
+//! `cargo xtask systemd`: the deb of `target/dist` and the guides' commands, under this machine's systemd as a guest's PID 1.
 
 use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
-use crate::guest::Guest;
-use crate::{cargo, shell};
+use crate::guest::{Guest, Tree};
+use crate::{cargo, dist, image, manual, shell};
 
 const LIMIT: Duration = Duration::from_secs(900);
 const UNITS: &str = "/usr/lib/systemd/system";
@@ -30,6 +31,7 @@ pub fn run() -> Result<()> {
     let built = cargo::build(&["--lib", "--bins", "--test", "e2e"])?;
     let guest = Guest::new("systemd")?;
     let tree = &guest.tree;
+    add_apt(tree)?;
     for name in ["systemd", "systemd-journald", "systemd-executor"] {
         let path = format!("/usr/lib/systemd/{name}");
         // The executor came with systemd 255.
@@ -49,12 +51,18 @@ pub fn run() -> Result<()> {
     tree.write("/etc/machine-id", "")?;
     tree.folder("/var/tmp")?;
 
-    for name in ["gpuledger", "nvml-simctl"] {
-        tree.binary(&built.file(name)?, &format!("/usr/local/bin/{name}"))?;
-    }
+    tree.binary(&built.file("nvml-simctl")?, "/usr/local/bin/nvml-simctl")?;
     tree.binary(&built.file("libnvml_sim.so")?, "/opt/libnvml_sim.so")?;
-    let unit = shell::workspace().join("deploy/gpuledger.service");
-    tree.copy(&unit, "/etc/systemd/system/gpuledger.service")?;
+    tree.write("/etc/hosts", "127.0.0.1 localhost guest gpu01\n")?;
+    let deb = format!("gpuledger_{}-1_amd64.deb", env!("CARGO_PKG_VERSION"));
+    tree.copy(&dist::folder().join(&deb), &format!("/dist/{deb}"))
+        .context("run `cargo xtask dist` first")?;
+    manual::stage(
+        tree,
+        "/single-machine",
+        &["README.md#A single machine", "docs/single-machine.md"],
+    )?;
+    manual::stage(tree, "/slurm", &["README.md#Slurm", "docs/slurm.md"])?;
 
     let outcome = guest.run(include_str!("checks.sh"), LIMIT)?;
     let logs = outcome.out.display();
@@ -62,5 +70,34 @@ pub fn run() -> Result<()> {
         outcome.status == 0,
         "a check failed; the logs are in {logs}"
     );
+    Ok(())
+}
+
+/// apt, with a database of only the packages that it needs itself.
+fn add_apt(tree: &Tree) -> Result<()> {
+    let packages = image::add_debian(
+        tree.root(),
+        &[
+            "apt",
+            "diffutils",
+            "init-system-helpers",
+            "libc-bin",
+            "perl-base",
+        ],
+        &[],
+    )?;
+    tree.write(
+        "/var/lib/dpkg/status",
+        &shell::output(Command::new("dpkg-query").arg("--status").args(packages))?,
+    )?;
+    for folder in [
+        "/var/lib/dpkg/info",
+        "/var/lib/dpkg/updates",
+        "/var/lib/apt/lists/partial",
+        "/var/cache/apt/archives/partial",
+        "/var/log/apt",
+    ] {
+        tree.folder(folder)?;
+    }
     Ok(())
 }

@@ -53,8 +53,24 @@ pub async fn of_cluster(flags: &Flags) -> Result<ExitCode> {
         )
     };
     let mut replies = Vec::new();
-    for cluster in Cluster::find_all(&flags.cluster, false).await? {
-        replies.extend(cluster.ask_agents(|_| true, &ask).await);
+    let contexts = &flags.cluster.context;
+    for (place, cluster) in Cluster::find_all(&flags.cluster, false)
+        .await?
+        .iter()
+        .enumerate()
+    {
+        // Two clusters can have nodes of one name.
+        let prefix = contexts
+            .get(place)
+            .filter(|_| contexts.len() > 1)
+            .map(|it| format!("{it}/"))
+            .unwrap_or_default();
+        let answers = cluster.ask_agents(|_| true, &ask).await;
+        replies.extend(
+            answers
+                .into_iter()
+                .map(|(node, reply)| (format!("{prefix}{node}"), reply)),
+        );
     }
     replies.sort_by(|a, b| a.0.cmp(&b.0));
     let (mut listings, mut missing, agents) = (Vec::new(), Vec::new(), replies.len());

@@ -56,8 +56,14 @@ async fn check_archive(report: &mut Report, address: Listen, is_expected: bool) 
         lost: "this node's records, if the node goes before they are pulled.",
         mend: "see that the archive runs and can reach this --listen. Its log names what fails.",
     };
-    let reply = patiently(asking::send(address, "/healthz")).await.ok();
-    let age = reply.and_then(|it| it.headers().get(PULLED)?.to_str().ok()?.parse().ok());
+    let reply = match patiently(asking::send(address, "/healthz")).await {
+        Ok(reply) => reply,
+        Err(error) => return report.add(check, Err(error)),
+    };
+    let age = reply
+        .headers()
+        .get(PULLED)
+        .and_then(|it| it.to_str().ok()?.parse().ok());
     let outcome = match age {
         None if !is_expected => {
             return line(

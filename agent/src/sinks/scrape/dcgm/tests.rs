@@ -178,8 +178,11 @@ fn compute_instances_make_up_their_gpu_instance() {
 
 #[test]
 fn the_page_has_every_field() {
-    let page =
-        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/dcgm.md")).unwrap();
+    let page = std::fs::read_to_string(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../docs/reference/dcgm.md"
+    ))
+    .unwrap();
     for Field {
         legacy, renamed, ..
     } in FIELDS
