@@ -73,7 +73,7 @@ impl Workload {
         let device = json!({"hw.id": format!("MIG-{}", self.name), "hw.parent": gpu, "gpu.mig.profile": "1g.10gb", "gpu.device.share": self.share});
         let figures = json!({
             "event.name": "gpu.workload.usage", "gpu.workload.allocated.time": 3600.0 * self.share, "gpu.workload.unmeasured.time": 0,
-            "gpu.workload.busy.time": busy, "gpu.workload.memory.peak": self.memory << 30, "gpu.device.memory.limit": if is_mig { 10u64 << 30 } else { 80 << 30 },
+            "gpu.workload.busy.time": busy, "gpu.workload.memory.peak": if busy > 0.0 { self.memory << 30 } else { 0 }, "gpu.device.memory.limit": if is_mig { 10u64 << 30 } else { 80 << 30 },
         });
         merged(
             merged(figures, owner),

@@ -47,7 +47,7 @@ impl Shelf {
         folder.make_private().ok();
         let (file, mut connection) = folder.open_ledger()?;
         FileKind::Archive.migrate(&mut connection)?;
-        connection.execute_batch("PRAGMA cache_size = -8192")?;
+        connection.execute_batch("PRAGMA cache_size = -4096")?;
         Ok(Shelf {
             connection,
             file,

@@ -22,6 +22,7 @@ const REPEAT: usize = 20;
 /// The same rule in SQL. It prints the query's own time, without Python's start, and each namespace's billed time.
 const PEER: &str = r#"
 import duckdb, json, sys, time
+duckdb.execute('SET enable_progress_bar = false')
 start = time.perf_counter()
 rows = duckdb.execute('''
     WITH records AS (

@@ -7,18 +7,21 @@ use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
 use super::claims::{Claim, Gpu, Kind};
+use super::keys::Key;
 use super::models::mig_profiles;
 use super::money::Cost;
 use super::places::Values;
-use super::prices::Amount;
+use super::prices::{Amount, Prices};
 use super::query::{Query, View};
 use super::sale::{Sale, device, span, sum};
-use super::sales::{Cell, billed};
+use super::sales::{Cell, Sales, billed};
 use crate::model::{Date, HOUR_MS};
 
 /// A smaller device must have a tenth of its memory and its time to spare.
 const FULLEST: f64 = 0.9;
 const TIME_SLICES: [u32; 3] = [8, 4, 2];
+/// A process that only opens a GPU takes less of its memory than this. With more, the GPU holds data.
+const IDLE_CONTEXT: u64 = 1 << 30;
 /// So many hours in a row without work are worth releasing a GPU for.
 const LONG_STRETCH: usize = 4;
 
@@ -40,29 +43,26 @@ pub struct Habit {
     pub peak: Option<(u64, Option<u64>)>,
     gpu_memory: Option<u64>,
     has_unknown_peak: bool,
-    /// What it cost, and what whole GPUs would have cost for the same time.
+    has_video: bool,
     cost: Cost,
-    whole_cost: Cost,
+    /// For how long it had a device, by the model and by the number of the rates that could fit.
+    device_times: BTreeMap<(u16, u32), f64>,
+    /// Whether any of its owners may have worked in each hour, and what that hour cost.
+    hours: BTreeMap<Date, (bool, Cost)>,
     groups: HashMap<u64, Group>,
     /// The cells of those who worked on a GPU that it held, beyond what they held. `None` is no known owner.
     pub intruders: BTreeSet<Option<u32>>,
 }
 
-/// One pod, job or other owner: whether it worked, and what it cost, on each device and in each hour.
+/// One pod, job or other owner.
 #[derive(Default)]
 struct Group {
+    /// Whether it may have needed each device, and what that cost.
     devices: BTreeMap<u64, (bool, Cost)>,
-    hours: BTreeMap<Date, Hour>,
+    /// How many devices it held in each hour.
+    hours: BTreeMap<Date, usize>,
     /// For each device, the time held and the time for which it was held.
     held: BTreeMap<u64, (f64, f64)>,
-}
-
-#[derive(Default)]
-struct Hour {
-    may_have_worked: bool,
-    cost: Cost,
-    /// How many devices it held in that hour.
-    devices: usize,
 }
 
 pub struct Advice {
@@ -132,33 +132,39 @@ impl Habits {
                     .part
                     .filter(|_| is_per_device)
                     .map_or(1.0, |it| it.share);
-                let cost = |time: f64| {
-                    price(cell)
-                        .map(|it| it.of_time((time / unit).round() as u128))
-                        .unwrap_or_default()
-                };
-                let own_cost = cost(billed(sale, place, query.basis) as f64);
+                let time = (billed(sale, place, query.basis) as f64 / unit).round() as u128;
+                let own_cost = price(cell).map(|it| it.of_time(time)).unwrap_or_default();
                 habit.cost = habit.cost.plus(own_cost);
-                habit.whole_cost = habit
-                    .whole_cost
-                    .plus(cost(length * claim.held as f64 / totals.held.max(1) as f64));
+                *habit
+                    .device_times
+                    .entry((cell.model, cell.choice))
+                    .or_default() += length * claim.held as f64 / totals.held.max(1) as f64;
                 habit.models.insert(cell.model);
-                let group = habit.groups.entry(usage.group).or_default();
-                let of_hour = group.hours.entry(Date(claim.start).hour()).or_default();
-                of_hour.may_have_worked |= totals.used > 0 || totals.unmeasured > totals.held / 20;
-                of_hour.cost = of_hour.cost.plus(own_cost);
+                habit.has_video |= claim.encoder > 0 || claim.decoder > 0;
+                let (group, start) = (
+                    habit.groups.entry(usage.group).or_default(),
+                    Date(claim.start).hour(),
+                );
+                let may_have_worked = totals.used > 0 || totals.unmeasured > totals.held / 20;
+                let of_hour = habit.hours.entry(start).or_default();
+                *of_hour = (of_hour.0 || may_have_worked, of_hour.1.plus(own_cost));
                 if totals.held > 0 {
                     let of_device = group
                         .devices
                         .entry(own_device.unwrap_or(gpu.hash))
                         .or_default();
-                    *of_device = (of_device.0 || totals.used > 0, of_device.1.plus(own_cost));
+                    *of_device = (
+                        of_device.0
+                            || may_have_worked
+                            || peak.is_some_and(|it| it.0 > IDLE_CONTEXT),
+                        of_device.1.plus(own_cost),
+                    );
                 }
                 if noted.contains(&key) {
                     continue;
                 }
                 noted.push(key);
-                of_hour.devices += usize::from(totals.held > 0);
+                *group.hours.entry(start).or_default() += usize::from(totals.held > 0);
                 habit.held += u128::from(totals.held);
                 habit.unmeasured += u128::from(totals.unmeasured);
                 habit.has_worked |= totals.used > 0;
@@ -192,6 +198,16 @@ impl Habits {
 }
 
 impl Habit {
+    /// The hours and the cost of each long time without work.
+    fn idle_stretches(&self) -> Vec<(usize, Cost)> {
+        let idle = Vec::from_iter(self.hours.iter().filter(|it| !it.1.0));
+        let stretches = idle.chunk_by(|one, next| one.0.0 + HOUR_MS == next.0.0);
+        stretches
+            .filter(|it| it.len() >= LONG_STRETCH)
+            .map(|it| (it.len(), it.iter().map(|it| it.1.1).sum()))
+            .collect()
+    }
+
     fn is_measured(&self) -> bool {
         self.unmeasured <= self.held / 20
     }
@@ -202,8 +218,8 @@ impl Habit {
         times.map(|(held, length)| held / length).reduce(f64::min)
     }
 
-    /// The smallest MIG profile, or else time slice, that fits every hour: its share of a GPU, and its name.
-    fn fitting<'a>(&self, model: impl Fn(u16) -> Option<&'a str>) -> Option<(f64, String)> {
+    /// The smallest MIG profile, or else time slice, that fits every hour: its share of a GPU, and the profile's name.
+    fn fitting(&self, sales: &Sales) -> Option<(f64, Option<&'static str>)> {
         let (peak, _) = self
             .peak
             .filter(|_| !self.has_unknown_peak && self.is_measured())?;
@@ -213,34 +229,64 @@ impl Habit {
         let model = self
             .models
             .first()
-            .filter(|_| self.models.len() == 1)
-            .and_then(|it| model(*it));
+            // Some profiles have no decoder.
+            .filter(|_| self.models.len() == 1 && !self.has_video)
+            .and_then(|it| sales.model(*it));
         let mut profiles = mig_profiles(model.unwrap_or_default()).into_iter();
         if let Some(profile) = profiles.find(|it| fits(it.share, it.bytes)) {
-            return Some((profile.share, format!("the MIG profile {}", profile.name)));
+            return Some((profile.share, Some(profile.name)));
         }
         let memory = self.gpu_memory? as f64;
         let slice = TIME_SLICES
             .into_iter()
             .map(f64::from)
             .find(|count| fits(1.0 / count, memory / count));
-        Some(slice.map_or((1.0, String::new()), |count| {
-            (1.0 / count, format!("a time slice of 1/{count} GPU"))
-        }))
+        Some((1.0 / slice.unwrap_or(1.0), None))
+    }
+
+    /// What its time would have cost on a profile or a time slice. `None` if no rate would have fitted.
+    fn cost_on(
+        &self,
+        share: f64,
+        profile: Option<&str>,
+        sales: &Sales,
+        prices: &Prices,
+    ) -> Option<Cost> {
+        let cost = |(&(model, choice), &time): (&(u16, u32), &f64)| {
+            let rate = |number: u16| &prices.rates[usize::from(number)];
+            let mut choices = sales.choices[choice as usize].iter().copied();
+            let fitting = choices.find(|it| {
+                rate(*it)
+                    .conditions
+                    .admit(|key| *key == Key::Profile, |_| profile)
+            });
+            let part = if fitting.is_some_and(|it| rate(it).is_per_device()) {
+                1.0
+            } else {
+                share
+            };
+            let price = prices.of(sales.model(model), fitting).ok()?;
+            Some(
+                price
+                    .map(|it| it.of_time(time.round() as u128).times(part))
+                    .unwrap_or_default(),
+            )
+        };
+        self.device_times.iter().map(cost).sum()
     }
 
     /// The share of a GPU that would have been enough for each device, unless that is more than it held.
-    pub fn fitting_share<'a>(&self, model: impl Fn(u16) -> Option<&'a str>) -> Option<f64> {
+    pub fn fitting_share(&self, sales: &Sales) -> Option<f64> {
         if !self.has_worked && self.held > 0 {
             return self.is_measured().then_some(0.0);
         }
-        let (share, _) = self.fitting(model)?;
+        let (share, _) = self.fitting(sales)?;
         self.least_held()
             .is_none_or(|held| share <= held * 1.01)
             .then_some(share)
     }
 
-    pub fn advice<'a>(&self, model: impl Fn(u16) -> Option<&'a str>) -> Option<Advice> {
+    pub fn advice(&self, sales: &Sales, prices: &Prices) -> Option<Advice> {
         let advice = |text: String, saving: Cost| Some(Advice { text, saving });
         if !self.intruders.is_empty() || self.is_reservation || !self.is_measured() {
             return None;
@@ -264,16 +310,18 @@ impl Habit {
                 self.groups.values().map(cheapest).sum(),
             );
         }
-        if let Some((share, name)) = self
-            .fitting(model)
-            .filter(|it| self.least_held().is_some_and(|held| it.0 < held * 0.95))
+        if let Some((share, profile)) = self.fitting(sales)
+            && self.least_held().is_some_and(|held| share < held * 0.95)
+            && let Some(cost) = self.cost_on(share, profile, sales, prices)
+            && (cost < self.cost || !prices.is_time_priced())
         {
+            let slice = || format!("Use a time slice of 1/{} GPU", 1.0 / share);
             return advice(
-                format!("Use {name}"),
-                self.cost.minus(self.whole_cost.times(share)),
+                profile.map_or_else(slice, |it| format!("Use the MIG profile {it}")),
+                self.cost.minus(cost),
             );
         }
-        let stretches = Vec::from_iter(self.groups.values().flat_map(Group::idle_stretches));
+        let stretches = self.idle_stretches();
         let hours = stretches
             .iter()
             .map(|it| it.0)
@@ -290,22 +338,7 @@ impl Group {
     /// How many of the devices that it held together it never used. In every hour it could have done without so many.
     fn spare_devices(&self) -> usize {
         let used = self.devices.values().filter(|it| it.0).count();
-        let together = self
-            .hours
-            .values()
-            .map(|it| it.devices)
-            .filter(|it| *it > 0)
-            .min();
+        let together = self.hours.values().copied().filter(|it| *it > 0).min();
         together.unwrap_or(0).saturating_sub(used.max(1))
-    }
-
-    /// The hours and the cost of each long time without work.
-    fn idle_stretches(&self) -> Vec<(usize, Cost)> {
-        let idle = Vec::from_iter(self.hours.iter().filter(|it| !it.1.may_have_worked));
-        let stretches = idle.chunk_by(|one, next| one.0.0 + HOUR_MS == next.0.0);
-        stretches
-            .filter(|it| it.len() >= LONG_STRETCH)
-            .map(|it| (it.len(), it.iter().map(|it| it.1.cost).sum()))
-            .collect()
     }
 }

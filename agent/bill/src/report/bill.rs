@@ -15,7 +15,7 @@ use super::money::{Cost, apportion};
 use super::places::Places;
 use super::prices::{Amount, Prices};
 use super::query::{Query, View};
-use super::sales::{Cell, Sales};
+use super::sales::{Cell, Sales, Unpaid};
 use super::sums::Sums;
 use super::tally::Tally;
 use super::warnings::{Kind, Warnings};
@@ -149,40 +149,64 @@ impl Bill {
         self.prices.get(&(cell.model, cell.rate))?.as_ref()
     }
 
-    /// What a model's unpaid time, by rate, would have cost.
-    pub fn unpaid_cost(&self, model: u16, unpaid: &BTreeMap<Option<u16>, u128>) -> Result<Cost> {
-        let cost = |(rate, time): (&Option<u16>, &u128)| {
-            let price = self.prices().of(self.sales.model(model), *rate)?;
-            Ok(price.map(|it| it.of_time(*time)).unwrap_or_default())
-        };
-        unpaid.iter().filter(|it| *it.1 > 0).map(cost).sum()
+    /// What a model's unpaid time would have cost, by its dates.
+    pub fn unpaid_costs(&self, model: u16, unpaid: &Unpaid) -> Result<BTreeMap<Date, Cost>> {
+        let mut costs = BTreeMap::<Date, Cost>::new();
+        for (&(date, rate), &time) in unpaid.iter().filter(|it| *it.1 > 0) {
+            let (price, cost) = (
+                self.prices().of(self.sales.model(model), rate)?,
+                costs.entry(date).or_default(),
+            );
+            *cost = cost.plus(price.map(|it| it.of_time(time)).unwrap_or_default());
+        }
+        Ok(costs)
     }
 
-    /// Gives each cell its part of its model's unpaid cost. The parts of all cells, shown or not, add up exactly.
+    /// Gives each cell its part of the unpaid cost of its model and month, so a month costs the same in a longer bill.
     fn spread(&mut self) -> Result<()> {
-        self.shared = vec![Cost::default(); self.sales.cells.len()];
-        let (mut left, places) = (Vec::new(), self.places.clone());
-        let mut by_model = BTreeMap::new();
+        let (places, mut left, mut costs) =
+            (self.places.clone(), Vec::new(), BTreeMap::<_, Cost>::new());
+        let month = |date| Key::Month.span(date, &places.query.zone).start;
+        let billed = |model, date| {
+            self.sales
+                .fleets
+                .get(&model)?
+                .billed
+                .get(&month(date))
+                .copied()
+                .filter(|it| *it > 0)
+        };
         for (&model, fleet) in &self.sales.fleets {
-            match fleet.billed {
-                0 => left.push((model, self.unpaid_cost(model, &fleet.shown_unpaid)?)),
-                all => {
-                    by_model.insert(model, (self.unpaid_cost(model, &fleet.unpaid)?, all, 0));
-                }
+            for (date, cost) in self.unpaid_costs(model, &fleet.unpaid)? {
+                let all = costs.entry((model, month(date))).or_default();
+                *all = all.plus(cost);
             }
+            let shown = self.unpaid_costs(model, &fleet.shown_unpaid)?.into_iter();
+            left.extend(
+                shown
+                    .filter(|it| billed(model, it.0).is_none())
+                    .map(|it| (model, it.0, it.1)),
+            );
         }
-        for (number, cell) in self.sales.cells.iter().enumerate() {
-            if let Some((cost, all, before)) = by_model.get_mut(&cell.model) {
-                let after = *before + self.sales.sums[number].billed;
-                self.shared[number] = cost.part(after, *all).minus(cost.part(*before, *all));
-                *before = after;
-            }
-        }
+        let part = |(cell, sums): (&Cell, &Sums)| {
+            let cost = costs
+                .get(&(cell.model, month(cell.time)))
+                .zip(billed(cell.model, cell.time));
+            cost.map(|(cost, all)| cost.part(sums.billed, all))
+                .unwrap_or_default()
+        };
+        self.shared = self
+            .sales
+            .cells
+            .iter()
+            .zip(&self.sales.sums)
+            .map(part)
+            .collect();
         // A filter on an owner asks for that owner's part alone.
         left.retain(|it| {
-            it.1 > Cost::default() && places.query.conditions.keys().all(Key::is_of_gpu)
+            it.2 > Cost::default() && places.query.conditions.keys().all(Key::is_of_gpu)
         });
-        for (model, cost) in left {
+        for (model, time, cost) in left {
             let name = self.sales.models[usize::from(model)].clone();
             let value = |key: &Key| {
                 if *key == Key::Model {
@@ -192,12 +216,12 @@ impl Bill {
                 }
             };
             let values = places.query.cell_keys().map(value).collect();
-            let time = self.period.start.unwrap_or_default();
             self.sales.cells.insert(Cell {
                 values,
                 time,
                 model,
                 rate: Some(u16::MAX),
+                choice: 0,
                 is_shown: true,
             });
             self.sales.sums.push(Sums::default());

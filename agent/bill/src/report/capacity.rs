@@ -79,8 +79,9 @@ impl Bill {
                 busy: all(|it| it.busy),
             };
             let cost = self
-                .unpaid_cost(model, &fleet.shown_unpaid)
+                .unpaid_costs(model, &fleet.shown_unpaid)
                 .ok()
+                .map(|it| it.into_values().sum::<Cost>())
                 .filter(|_| self.prices().is_time_priced());
             costs.push((self.sales.model(model), cost.unwrap_or_default()));
             capacities.push(Capacity {

@@ -167,6 +167,7 @@ fn query(flags: &Flags) -> Result<(Query, String)> {
     {
         query.detail.extend([Key::Payer, Key::Month]);
     }
+    query.detail.extend(query.spreads.then_some(Key::Month));
     if flags.output == Format::Html {
         query.detail.extend([Key::Group, Key::Workload, Key::Day]);
     }
@@ -275,10 +276,10 @@ fn check(flags: &Flags, query: &Query) -> Result<()> {
         ),
         _ => {}
     }
-    let is_whole = matches!(flags.output, Format::Focus | Format::Html);
+    let is_whole = matches!(flags.output, Format::Focus | Format::Html) || flags.split.is_some();
     ensure!(
         flags.top.is_none() || !is_whole,
-        "--top would leave charges out of a statement or a FOCUS file"
+        "--top would leave charges out of a statement, a FOCUS file or the files of --split"
     );
     Ok(())
 }

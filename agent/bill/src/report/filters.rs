@@ -34,9 +34,15 @@ impl FromStr for Filter {
         let key: Key = negated.unwrap_or(key).parse()?;
         let value = entry(value.trim_start_matches('='));
         let value = match key {
-            _ if value.contains('*') && !value.contains(',') => value.into(),
+            Key::Hour if hours_of_day(value).is_some() => value.into(),
+            _ if value.contains('*')
+                && !value.contains(',')
+                && (key != Key::Hour || value.contains('-')) =>
+            {
+                value.into()
+            }
             Key::Hour => hour(value).ok_or(
-                "write it like hour=2026-11-01T09:00, or hour=9 for that hour of every day",
+                "write it like hour=2026-11-01T09:00, or for every day like hour=9 or hour=22-6",
             )?,
             Key::Day => dates::day(value)
                 .ok_or("write it like day=2026-11-01")?
@@ -63,11 +69,18 @@ impl FromStr for Filter {
     }
 }
 
+/// `9` is from 09:00 to 10:00, and `22-6` is from 22:00 to 06:00.
+fn hours_of_day(text: &str) -> Option<impl Iterator<Item = u8>> {
+    let number = |text: &str| text.trim().parse().ok().filter(|it: &u8| *it <= 24);
+    let (from, to) = match text.split_once('-') {
+        Some((from, to)) => (number(from)?, number(to)?),
+        None => (number(text)?, number(text)? + 1),
+    };
+    (from < 24 && from != to).then(|| (from..to + if to < from { 24 } else { 0 }).map(|it| it % 24))
+}
+
 /// An hour with an offset becomes that hour in UTC. One without becomes a glob for the bill's zone.
 fn hour(text: &str) -> Option<String> {
-    if let Ok(of_day @ 0..24) = text.parse::<u8>() {
-        return Some(format!("*T{of_day:02}:*"));
-    }
     let exact = text
         .parse::<Timestamp>()
         .map(|it| Date::from(it).to_string());
@@ -142,6 +155,16 @@ impl Conditions {
             } else {
                 wanted.get_or_insert_default()
             };
+            if let Some(hours) = value
+                .as_deref()
+                .filter(|_| *key == Key::Hour)
+                .and_then(hours_of_day)
+            {
+                values
+                    .globs
+                    .extend(hours.map(|it| Glob::new(&format!("*T{it:02}:*"))));
+                continue;
+            }
             match (value, *key == Key::Model) {
                 (None, _) => values.has_none = true,
                 (Some(glob), true) if glob.contains('*') => values

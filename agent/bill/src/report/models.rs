@@ -66,16 +66,17 @@ pub fn profile_share(profile: &str, model: &str) -> Option<f64> {
 }
 
 /// The MIG profiles that are smaller than a GPU, for the models whose words these are. The first that fits applies.
-const MIG_PROFILES: [(&str, &str); 9] = [
-    ("A30", "1g.6gb 2g.12gb"),
-    ("A100 40GB", "1g.5gb 1g.10gb 2g.10gb 3g.20gb 4g.20gb"),
-    ("A100 80GB", "1g.10gb 1g.20gb 2g.20gb 3g.40gb 4g.40gb"),
-    ("H100 NVL", "1g.12gb 1g.24gb 2g.24gb 3g.47gb 4g.47gb"),
-    ("H100 80GB", "1g.10gb 1g.20gb 2g.20gb 3g.40gb 4g.40gb"),
-    ("H100 PCIe", "1g.10gb 1g.20gb 2g.20gb 3g.40gb 4g.40gb"),
-    ("H200", "1g.18gb 1g.35gb 2g.35gb 3g.71gb 4g.71gb"),
-    ("B200", "1g.23gb 1g.45gb 2g.45gb 3g.90gb 4g.90gb"),
-    ("RTX PRO 6000", "1g.24gb 2g.48gb"),
+/// A profile has at least so many GiB for each GB in its name.
+const MIG_PROFILES: [(&str, f64, &str); 9] = [
+    ("A30", 0.95, "1g.6gb 2g.12gb"),
+    ("A100 40GB", 0.95, "1g.5gb 1g.10gb 2g.10gb 3g.20gb 4g.20gb"),
+    ("A100 80GB", 0.95, "1g.10gb 1g.20gb 2g.20gb 3g.40gb 4g.40gb"),
+    ("H100 NVL", 0.88, "1g.12gb 1g.24gb 2g.24gb 3g.47gb 4g.47gb"),
+    ("H100 80GB", 0.95, "1g.10gb 1g.20gb 2g.20gb 3g.40gb 4g.40gb"),
+    ("H100 PCIe", 0.95, "1g.10gb 1g.20gb 2g.20gb 3g.40gb 4g.40gb"),
+    ("H200", 0.88, "1g.18gb 1g.35gb 2g.35gb 3g.71gb 4g.71gb"),
+    ("B200", 0.88, "1g.23gb 1g.45gb 2g.45gb 3g.90gb 4g.90gb"),
+    ("RTX PRO 6000", 0.88, "1g.24gb 2g.48gb"),
 ];
 
 pub struct Profile {
@@ -90,16 +91,16 @@ pub struct Profile {
 pub fn mig_profiles(model: &str) -> Vec<Profile> {
     let known = MIG_PROFILES.iter().find(|it| Words::of(it.0).name(model));
     let profile = |name: &'static str| {
-        let gigabytes = (named_memory(name)? >> 30) as f64;
+        let named = named_memory(name)? as f64;
         Some(Profile {
             name,
             share: profile_share(name, model)?,
-            bytes: gigabytes * 0.95e9,
+            bytes: named * known?.1,
         })
     };
     known
         .into_iter()
-        .flat_map(|it| it.1.split(' '))
+        .flat_map(|it| it.2.split(' '))
         .filter_map(profile)
         .collect()
 }

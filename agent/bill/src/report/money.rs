@@ -35,9 +35,16 @@ impl Cost {
         self.part((factor * 1e12).round() as u128, 1_000_000_000_000)
     }
 
+    /// Each part of a shared cost is rounded down. This undoes that, so that how a row is divided never moves a coin.
+    fn settled(self) -> u128 {
+        self.0
+            .checked_next_multiple_of(10_000_000)
+            .unwrap_or(u128::MAX)
+    }
+
     /// Half up, in units of the last of so many decimals.
     pub fn rounded(self, decimals: usize) -> Result<u128> {
-        let raised = self.0.checked_add(coin(decimals) / 2);
+        let raised = self.settled().checked_add(coin(decimals) / 2);
         Ok(raised.context("a cost is too large to work out")? / coin(decimals))
     }
 }
@@ -57,7 +64,10 @@ fn coin(decimals: usize) -> u128 {
 /// The largest remainders are rounded up, and of equal ones the first. A total that is the sum of many
 /// rounded rows can be further off, and the largest cost then takes the difference.
 pub fn apportion(total: u128, costs: &[Cost], decimals: usize) -> Vec<u128> {
-    let coin = coin(decimals);
+    let (coin, costs) = (
+        coin(decimals),
+        Vec::from_iter(costs.iter().map(|it| Cost(it.settled()))),
+    );
     let mut coins: Vec<_> = costs.iter().map(|cost| cost.0 / coin).collect();
     let mut order: Vec<_> = (0..costs.len())
         .filter(|it| !costs[*it].0.is_multiple_of(coin))

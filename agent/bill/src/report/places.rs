@@ -58,6 +58,8 @@ impl<'a> FromIterator<Option<&'a str>> for Values {
 pub struct Terms {
     pub payer: Option<u16>,
     pub rates: Vec<u16>,
+    /// The rates that it would meet with some profile or none.
+    pub choices: Vec<u16>,
 }
 
 #[derive(Debug)]
@@ -119,12 +121,22 @@ impl Places {
             let payer = payers
                 .position(|it| has_owner && it.conditions.admit(|_| true, |key| value(key, None)));
             let payer = payer.map(|it| it as u16);
-            let rates = (0..).zip(&query.prices.rates);
-            let rates =
-                rates.filter(|(_, rate)| rate.conditions.admit(|_| true, |key| value(key, payer)));
+            let fitting = |apply: fn(&Key) -> bool| {
+                let rates = (0..).zip(&query.prices.rates);
+                rates
+                    .filter(|it| it.1.conditions.admit(apply, |key| value(key, payer)))
+                    .map(|it| it.0)
+                    .collect()
+            };
+            let choices = if query.advises {
+                fitting(|key| *key != Key::Profile)
+            } else {
+                Vec::new()
+            };
             Arc::new(Terms {
                 payer,
-                rates: rates.map(|it| it.0).collect(),
+                rates: fitting(|_| true),
+                choices,
             })
         };
         let asked = (

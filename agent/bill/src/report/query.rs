@@ -82,6 +82,15 @@ impl Query {
         self.by.iter().chain(&self.detail)
     }
 
+    /// When a cost that nobody paid for counts as arising. It matters only if that cost is spread.
+    pub fn spread_time(&self, date: Date) -> Date {
+        let length = self
+            .spreads
+            .then(|| Key::finest(self.cell_keys()))
+            .flatten();
+        length.map_or(Date(0), |it| it.span(date, &self.zone).start)
+    }
+
     /// The keys that the rates and the payers go by.
     pub fn price_keys(&self) -> impl Iterator<Item = &Key> + Clone {
         let of_rates = self.prices.rates.iter().flat_map(|it| it.conditions.keys());

@@ -7,6 +7,7 @@ use indexmap::IndexSet;
 
 use super::advice::Habits;
 use super::claims::{Claim, Gpu, Kind};
+use super::keys::Key;
 use super::places::Values;
 use super::query::{Basis, Query};
 use super::sale::{Sale, gpu_time, sell, sum};
@@ -23,6 +24,8 @@ pub struct Cell {
     /// The number of its model, and of the file's rate.
     pub model: u16,
     pub rate: Option<u16>,
+    /// For advice, its number in [`Sales::choices`].
+    pub choice: u32,
     /// A cell that a filter leaves out exists only so that advice can name it.
     pub is_shown: bool,
 }
@@ -39,6 +42,8 @@ pub struct Sales {
     pub models: IndexSet<Option<Text>, RandomState>,
     pub fleets: BTreeMap<u16, Fleet>,
     pub habits: Habits,
+    /// The rates that could fit some records on another profile, in their order.
+    pub choices: IndexSet<Vec<u16>, RandomState>,
     /// Of the shown records: the time that `--bill max` prices, and the billed time whose energy is unknown.
     pub sold: u128,
     pub unmetered: u128,
@@ -52,14 +57,17 @@ pub struct Sales {
     pub watched: u128,
 }
 
+/// By [`Query::spread_time`] and by rate.
+pub type Unpaid = BTreeMap<(Date, Option<u16>), u128>;
+
 /// The GPUs of one model. Times are nanoseconds.
 #[derive(Default)]
 pub struct Fleet {
-    /// Before any filter: the billed time, and by rate the watched time that nobody paid for.
-    pub billed: u128,
-    pub unpaid: BTreeMap<Option<u16>, u128>,
+    /// Before any filter: by month the billed time, if cost is spread, and the watched time that nobody paid for.
+    pub billed: BTreeMap<Date, u128>,
+    pub unpaid: Unpaid,
     /// The rest is of the GPUs that pass the filters.
-    pub shown_unpaid: BTreeMap<Option<u16>, u128>,
+    pub shown_unpaid: Unpaid,
     pub hours: BTreeMap<Date, Load>,
 }
 
@@ -89,8 +97,8 @@ impl Sales {
         for hour in claims.chunk_by(|one, next| Date(one.start).hour() == Date(next.start).hour()) {
             let time = gpu_time(hour, |_| true);
             let sales = sell(hour, if gpu.id.is_some() { time } else { u64::MAX });
-            let billed = sum(sales.iter().map(|sale| self.post(sale, query)));
-            self.post_capacity(gpu, hour, time, billed);
+            let billed = sum(sales.iter().map(|sale| self.post(gpu, sale, query)));
+            self.post_capacity(gpu, hour, time, billed, query);
             if query.advises {
                 let price = |cell: &Cell| {
                     query
@@ -109,11 +117,18 @@ impl Sales {
     }
 
     /// Returns the billed time.
-    fn post(&mut self, sale: &Sale, query: &Query) -> u64 {
+    fn post(&mut self, gpu: &Gpu, sale: &Sale, query: &Query) -> u64 {
         let mut all = 0u64;
         for (place, (claim, usage)) in sale.records.iter().enumerate() {
             let billed = billed(sale, place, query.basis);
             all = all.saturating_add(billed);
+            if query.spreads {
+                let fleet = self.fleets.entry(gpu.model).or_default();
+                *fleet
+                    .billed
+                    .entry(Key::Month.span(Date(claim.start), &query.zone).start)
+                    .or_default() += u128::from(billed);
+            }
             let Some(number) = claim
                 .cell
                 .map(|it| it as usize)
@@ -149,9 +164,9 @@ impl Sales {
         all
     }
 
-    fn post_capacity(&mut self, gpu: &Gpu, hour: &[Claim], time: u64, billed: u64) {
+    fn post_capacity(&mut self, gpu: &Gpu, hour: &[Claim], time: u64, billed: u64, query: &Query) {
         let fleet = self.fleets.entry(gpu.model).or_default();
-        fleet.billed += u128::from(billed);
+
         let watched = gpu_time(hour, |it| it.observed() > 0 || it.bridged > 0);
         self.watched += u128::from(watched);
         let own = Vec::from_iter(hour.iter().filter(|it| matches!(it.kind, Kind::Gpu { .. })));
@@ -167,9 +182,10 @@ impl Sales {
                 ..
             } = claim.kind
             {
-                *fleet.unpaid.entry(rate).or_default() += u128::from(unpaid);
+                let key = (query.spread_time(Date(claim.start)), rate);
+                *fleet.unpaid.entry(key).or_default() += u128::from(unpaid);
                 if claim.cell.is_some() {
-                    *fleet.shown_unpaid.entry(rate).or_default() += u128::from(unpaid);
+                    *fleet.shown_unpaid.entry(key).or_default() += u128::from(unpaid);
                     self.observed.add(observed);
                     self.unallocated.add(unallocated);
                 }

@@ -54,7 +54,6 @@ pub fn write(whole: &Sheet, format: Format, folder: &Path) -> Result<()> {
         let sheet = Sheet {
             rows,
             name: Some(name),
-            top: whole.top,
             ..Sheet::of(bill, whole.issuer)
         };
         save(&file, &sheet)?;
@@ -65,7 +64,6 @@ pub fn write(whole: &Sheet, format: Format, folder: &Path) -> Result<()> {
         &index,
         &Sheet {
             parts: Some(sheets),
-            top: whole.top,
             ..Sheet::of(bill, whole.issuer)
         },
     )?;

@@ -236,6 +236,12 @@ impl Tally {
         let rate = subject.place.terms.rates.iter().copied().find(fits);
         self.reached_rates
             .extend(rate.filter(|_| subject.group.is_some() || !subject.is_of_account));
+        let choices = subject.place.terms.choices.iter().copied().filter(fits);
+        let choice = if query.advises {
+            self.sales.choices.insert_full(choices.collect()).0 as u32
+        } else {
+            0
+        };
         let models = &mut self.sales.models;
         let model = models
             .get_index_of(&subject.model)
@@ -251,6 +257,7 @@ impl Tally {
                     time: quarter.cell_time,
                     model,
                     rate,
+                    choice,
                     is_shown,
                 };
                 self.sales.cells.insert_full(cell).0 as u32

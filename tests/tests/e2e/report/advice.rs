@@ -1,6 +1,6 @@
 //! What `--waste` advises is safe to follow.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gpuledger_tests::{Dice, Row};
 use serde_json::{Value, json};
@@ -45,8 +45,26 @@ fn each_finding_has_its_advice_and_its_saving() {
     ];
     records
         .extend((0..24).map(|it| hour("burst", (0, it), 1.0, if it < 2 { 1.0 } else { 0.0 }, 5)));
+    records.extend((0..4).map(|it| {
+        hour(
+            "four",
+            (it, 0),
+            1.0,
+            if it == 0 { 0.9 } else { 0.0 },
+            if it == 0 { 70 } else { 0 },
+        )
+    }));
+    records.extend(
+        (0..4).map(|it| hour("sharded", (it, 0), 1.0, if it == 0 { 0.9 } else { 0.0 }, 70)),
+    );
     records
-        .extend((0..4).map(|it| hour("four", (it, 0), 1.0, if it == 0 { 0.9 } else { 0.0 }, 70)));
+        .push(hour("video", (0, 0), 1.0, 0.0, 5).with(json!({"gpu.workload.decoder.time": 360})));
+    let replica = |(name, busy), it| {
+        hour(name, (0, it), 1.0, busy, 70).with(json!({"gpu.workload.name": "service"}))
+    };
+    records.extend(
+        (0..9).flat_map(|it| [replica(("active", 0.9), it), replica(("standby", 0.0), it)]),
+    );
     let rows = rows(&records);
     for (name, advice) in [
         ("unused", json!(["Release it", "7.00"])),
@@ -62,6 +80,9 @@ fn each_finding_has_its_advice_and_its_saving() {
         ),
         ("four", json!(["Ask for 3 fewer GPUs", "21.00"])),
         ("host", json!([null, null])),
+        ("sharded", json!([null, null])),
+        ("service", json!([null, null])),
+        ("video", json!(["Use a time slice of 1/8 GPU", "6.13"])),
     ] {
         assert_eq!(
             json!([rows[name].get("advice").unwrap(), rows[name]["saving"]]),
@@ -90,7 +111,13 @@ fn any_advice_fits_every_hour_of_its_records() {
             } else {
                 0.0
             };
-            records.push(hour(&name, place, held, busy, dice.roll(1..memory)));
+            records.push(hour(
+                &name,
+                place,
+                held,
+                busy,
+                dice.roll(1..memory) * u64::from(busy > 0.0 || rarity == 1),
+            ));
         }
     }
     let mut kinds = BTreeMap::<String, u32>::new();
@@ -104,7 +131,7 @@ fn any_advice_fits_every_hour_of_its_records() {
             })
         };
         let count = |field: &str, only_busy: bool| {
-            std::collections::BTreeSet::from_iter(
+            BTreeSet::from_iter(
                 own.iter()
                     .filter(|it| !only_busy || it.number(BUSY) > 0.0)
                     .map(|it| it.text(field)),
@@ -123,7 +150,13 @@ fn any_advice_fits_every_hour_of_its_records() {
             ["Release", "it"] => ("release", count("hw.id", true) == 0),
             ["Ask", "for", fewer, ..] => (
                 "fewer",
-                count("hw.id", true) + fewer.parse::<usize>().unwrap() <= count("hw.id", false),
+                own.iter()
+                    .filter(|it| it.number(PEAK) > GIB as f64 || it.number(BUSY) > 0.0)
+                    .map(|it| it.text("hw.id"))
+                    .collect::<BTreeSet<_>>()
+                    .len()
+                    + fewer.parse::<usize>().unwrap()
+                    <= count("hw.id", false),
             ),
             ["Use", "the", "MIG", "profile", name] => (
                 "MIG",
@@ -160,4 +193,17 @@ fn any_advice_fits_every_hour_of_its_records() {
         table.contains("and 380 more") && table.lines().count() < 32,
         "{table}"
     );
+}
+
+#[test]
+fn a_saving_is_at_the_rate_of_the_profile_that_it_advises() {
+    let desk = Desk::with(&ledger(1, [hour("small", (0, 0), 1.0, 0.05, 5)]));
+    for (price, saving) in [(3, json!("4.00")), (8, json!(null))] {
+        desk.write("rates", format!("rates: [{{where: [profile=1g.*, model=A100], price: 1}}, {{where: profile=1g.10gb, price: {price}}}, {{price: 7}}]"));
+        let row = &desk.bill("log --waste --rates rates")["rows"][0];
+        assert_eq!(
+            (&row["saving"], row["advice"].is_null()),
+            (&saving, saving.is_null())
+        );
+    }
 }

@@ -4,6 +4,7 @@ import json
 
 import duckdb
 
+duckdb.execute("SET enable_progress_bar = false")
 duckdb.execute("""
 CREATE TABLE records AS SELECT
     "k8s.node.name" AS node, coalesce("hw.parent", "hw.id") AS gpu, "hw.model" AS model,

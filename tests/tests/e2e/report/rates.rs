@@ -223,3 +223,44 @@ fn a_payer_over_its_budget_or_heading_there_exits_with_3() {
         );
     }
 }
+
+#[test]
+fn a_month_has_its_own_unallocated_cost_in_a_longer_bill_and_a_tie_goes_one_way() {
+    let october = |it: Row| it.at("2026-10-31T23:00:00Z");
+    let thirds = ["b", "c", "d"]
+        .into_iter()
+        .flat_map(|it| ["x", "y", "z"].map(|name| pod(it, name, 100.0, 0.0)));
+    let mut records = ledger(
+        1,
+        [
+            october(pod("a", "a", 1800.0, 0.0)),
+            october(device(0.0)),
+            device(0.0),
+        ]
+        .into_iter()
+        .chain(thirds),
+    );
+    for _ in 0..4 {
+        records.rotate_left(3);
+        let bill = Desk::with(&records).bill("log --price 1 --unallocated spread");
+        assert_eq!(
+            column(&bill, "group", "cost"),
+            json!([["a", "1.00"], ["b", "0.34"], ["c", "0.33"], ["d", "0.33"]])
+        );
+    }
+}
+
+#[test]
+fn a_rate_can_be_for_some_hours_of_each_day() {
+    let desk = Desk::with(&ledger(
+        1,
+        (0..24).map(|it| pod("a", "a", 3600.0, 0.0).at(&format!("2026-11-01T{it:02}:00:00Z"))),
+    ));
+    desk.write(
+        "rates",
+        "rates: [{where: hour=22-6, price: 1}, {where: hour=9, price: 100}, {price: 0}]",
+    );
+    assert_eq!(desk.bill("log --rates rates")["total"]["cost"], "108.00");
+    desk.run("log --where hour=1*")
+        .assert_refused(2, "hour=22-6");
+}

@@ -219,7 +219,7 @@ impl<'a> Page<'a> {
             .filter(|it| seen.insert(Vec::from_iter(bill.cell(*it).values.iter())));
         let mut savings = Vec::from_iter(cells.filter_map(|cell| {
             let habit = bill.habit(cell)?;
-            let advice = habit.advice(|it| bill.sales.model(it))?;
+            let advice = habit.advice(&bill.sales, bill.prices())?;
             Some((bill.coins(advice.saving), advice.text, cell, habit.peak))
         }));
         savings.retain(|it| it.0 > 0 || !bill.prices().exist());

@@ -99,13 +99,12 @@ impl<'a> Sheet<'a> {
         }
         line.budget = self.has_budgets().then(|| bill.budget(cell)).flatten();
         if let Some(habit) = bill.habit(cell).filter(|_| query.view == View::Waste) {
-            let model = |number| bill.sales.model(number);
-            if let Some(Advice { text, saving }) = habit.advice(model) {
+            if let Some(Advice { text, saving }) = habit.advice(&bill.sales, bill.prices()) {
                 line.advice = Some(text);
                 line.saving = is_priced.then(|| bill.coins(saving).min(row.cost));
             }
             line.idle_cost = is_priced.then(|| bill.idle_cost(row));
-            line.fitting_share = habit.fitting_share(model);
+            line.fitting_share = habit.fitting_share(&bill.sales);
             line.peak = habit.peak;
             let name = |other: &Option<u32>| match other {
                 _ if self.name.is_some() => "another owner".into(),
@@ -145,7 +144,10 @@ impl<'a> Sheet<'a> {
     }
 
     fn used_fraction(&self, line: &Line) -> Option<f64> {
-        let is_whole = line.keys.is_empty() && self.name.is_none();
+        let is_whole = line.keys.is_empty()
+            && self.name.is_none()
+            && self.rows.len() > 1
+            && self.bill.query().conditions.keys().all(Key::is_of_gpu);
         line.sums
             .used_fraction(is_whole.then_some(self.bill.sales.sold))
     }
