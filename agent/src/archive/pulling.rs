@@ -31,6 +31,10 @@ const AT_ONCE: usize = 32;
 const PULL_TIMEOUT: Duration = Duration::from_secs(10);
 const ROLL_TIMEOUT: Duration = Duration::from_secs(30);
 
+#[derive(Debug, thiserror::Error)]
+#[error("it doesn't answer")]
+struct Silence;
+
 pub struct Settings {
     pub token: Option<Token>,
     /// The file that has the service account's token for the agents. The kubelet renews it.
@@ -139,6 +143,16 @@ impl Puller {
 
     async fn pull(self: Rc<Self>, id: Text, address: String) {
         let outcome = self.pull_all(&id, &address).await;
+        // A plain host that is silent may be switched off, and on Kubernetes only running pods are pulled.
+        if outcome
+            .as_ref()
+            .is_err_and(|it| !it.is::<Error>() && (self.settings.only_own || !it.is::<Silence>()))
+        {
+            let id = id.clone();
+            self.on_shelf(move |shelf| shelf.note_refusal(&id, SystemTime::now().into()))
+                .await
+                .ok();
+        }
         let health = &mut *self.health.borrow_mut();
         let Some(agent) = health.agents.get_mut(&id) else {
             return;
@@ -168,7 +182,7 @@ impl Puller {
             let page = timeout(PULL_TIMEOUT, self.fetch(address, &cursor))
                 .await
                 .ok()
-                .context("it doesn't answer")??;
+                .context(Silence)??;
             let (is_last, has_open_records) = (
                 page.is_last,
                 page.records.iter().any(|it| it.record.number.is_none()),
@@ -215,7 +229,15 @@ impl Puller {
                 .with_context(|| format!("can't read {}", path.display()))?;
             request = request.header(header::AUTHORIZATION, format!("Bearer {}", token.trim()));
         }
-        let mut reply = whole(send(request.body(Default::default())?), PULL_TIMEOUT).await?;
+        let mut reply = whole(
+            async {
+                send(request.body(Default::default())?)
+                    .await
+                    .context(Silence)
+            },
+            2 * PULL_TIMEOUT,
+        )
+        .await?;
         match &signed {
             Some((token, proof)) => Page::read(&mut token.open(proof, &mut reply)?),
             None => Page::read(&mut &reply[..]),
@@ -224,7 +246,7 @@ impl Puller {
 
     /// Moves SQLite's log into the file, so that a copy of the file alone is whole.
     pub async fn close(&self) {
-        timeout(PULL_TIMEOUT, self.on_shelf(Shelf::flush))
+        timeout(PULL_TIMEOUT, self.on_shelf(Shelf::close))
             .await
             .ok();
     }

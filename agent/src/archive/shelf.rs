@@ -1,6 +1,6 @@
 //! The statements that write an archive's file. Each call is one transaction, and can block.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use rusqlite::types::Value;
 use rusqlite::{Connection, OptionalExtension, params, params_from_iter};
 use uuid::Uuid;
 
-use crate::model::{DAY_MS, Date, Label, NODE_NAME, Outline, Text, label};
+use crate::model::{DAY_MS, DEVICE_ID, Date, Figure, Label, NODE_NAME, Outline, Text, label};
 use crate::store::{Folder, LedgerFile};
 
 /// A copy of a large archive is dear, so its log may grow to so many bytes behind a suspended reader.
@@ -59,10 +59,19 @@ impl Shelf {
         self.folder.file("")
     }
 
-    pub fn flush(&mut self) -> Result<(), Error> {
+    /// Moves SQLite's log into the file, and marks the file as one that needs no log.
+    pub fn close(&mut self) -> Result<(), Error> {
         Ok(self
             .connection
-            .execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?)
+            .execute_batch("PRAGMA journal_mode = DELETE")?)
+    }
+
+    /// Notes that a member's agent is there, and gives no records.
+    pub fn note_refusal(&mut self, id: &str, now: Date) -> Result<(), Error> {
+        let mut update = self
+            .connection
+            .prepare_cached("UPDATE members SET refused = ? WHERE id = ?")?;
+        Ok(update.execute(params![signed(now.0), id]).map(drop)?)
     }
 
     /// Notes which nodes have come and gone. A node that comes back under its name is a new member.
@@ -160,20 +169,7 @@ fn store_ledger(
             )
         }
     };
-    if is_last {
-        // Nodes that were cloned with one ledger each have open records under its ID.
-        let nodes = BTreeSet::from_iter(
-            records
-                .iter()
-                .filter_map(|it| label(&it.record.labels, NODE_NAME)),
-        );
-        let close = "DELETE FROM open_records WHERE ledger = ? AND (SELECT json ->> '$.\"k8s.node.name\"' FROM labels WHERE id = labels) = ?";
-        for node in nodes {
-            connection
-                .prepare_cached(close)?
-                .execute(params![ledger, node])?;
-        }
-    }
+    close_open_records(connection, ledger, records, is_last)?;
     let mut closed = connection.prepare_cached(&rows::insert(
         connection,
         "records",
@@ -210,6 +206,40 @@ fn store_ledger(
         update.execute(params![serde_json::json!(outline).to_string(), ledger])?;
     }
     Ok(added)
+}
+
+/// Removes the checkpoints that these records go on from. The open records of one checkpoint have one end.
+///
+/// A GPU's own record shows that, if it has the start of that GPU's open record and ends no earlier. A clone or
+/// a restored ledger has no such record, and the checkpoint then stays, as nothing else has its time.
+fn close_open_records(
+    connection: &Connection,
+    ledger: i64,
+    records: &[&Stored],
+    is_last: bool,
+) -> rusqlite::Result<()> {
+    let mut close = connection.prepare_cached(
+        r#"DELETE FROM open_records WHERE ledger = ?1 AND end_time IN (
+            SELECT end_time FROM open_records JOIN labels ON id = labels
+            WHERE ledger = ?1 AND record_interval IS NOT NULL AND start_time = ?2 AND end_time <= ?3 AND json ->> '$."hw.id"' = ?4)"#,
+    )?;
+    for Stored { record, .. } in records
+        .iter()
+        .filter(|it| it.record.gained.get(Figure::RecordInterval).is_some())
+    {
+        close.execute(params![
+            ledger,
+            signed(record.start.0),
+            signed(record.end.0),
+            label(&record.labels, DEVICE_ID)
+        ])?;
+    }
+    if is_last {
+        let without_gpu = "DELETE FROM open_records WHERE ledger = ?1 AND end_time NOT IN (
+            SELECT end_time FROM open_records WHERE ledger = ?1 AND record_interval IS NOT NULL)";
+        connection.prepare_cached(without_gpu)?.execute([ledger])?;
+    }
+    Ok(())
 }
 
 /// Tenants choose some labels, so the digest by which a set of them is found must be one that they can't steer.

@@ -24,5 +24,5 @@ CREATE TABLE open_records (
 CREATE INDEX open_records_of_ledger ON open_records (ledger);
 
 CREATE TABLE members (
-    id TEXT PRIMARY KEY, node TEXT NOT NULL, since INTEGER NOT NULL, heard INTEGER, gone INTEGER, cursor TEXT
+    id TEXT PRIMARY KEY, node TEXT NOT NULL, since INTEGER NOT NULL, heard INTEGER, gone INTEGER, cursor TEXT, refused INTEGER
 ) STRICT;

@@ -261,10 +261,12 @@ fn overview_of_archive(connection: &Connection) -> rusqlite::Result<Overview> {
             since: date(1)?.unwrap_or_default(),
             heard: date(2)?,
             gone: date(3)?,
+            refused: date(4)?,
         })
     };
     let mut outlines = connection.prepare("SELECT outline FROM ledgers")?;
-    let mut members = connection.prepare("SELECT node, since, heard, gone FROM members")?;
+    let mut members =
+        connection.prepare("SELECT node, since, heard, gone, refused FROM members")?;
     Ok(Overview {
         outlines: outlines.query_map([], outline)?.collect::<Result<_, _>>()?,
         members: members.query_map([], member)?.collect::<Result<_, _>>()?,

@@ -152,6 +152,8 @@ pub struct Member {
     pub heard: Option<Date>,
     /// When the archive first found it deleted.
     pub gone: Option<Date>,
+    /// When its agent was last there and gave no records.
+    pub refused: Option<Date>,
 }
 
 /// What a source knows beyond the records of a period.

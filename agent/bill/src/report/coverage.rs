@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use super::entry::is_uuid;
 use super::warnings::{Kind, Warnings, gpu_time};
 use crate::model::{Date, Member, Outline, Spans, Text, Watch};
 
@@ -38,6 +39,9 @@ pub struct Survey<'a> {
 /// The GPU-milliseconds that a node lacks, by the kind of the warning and the time.
 type Lacks<'a> = BTreeMap<(Kind, &'a str, Date, Date), u64>;
 
+/// When each node was last watched, and its GPUs.
+type Nodes<'a> = BTreeMap<&'a str, (Date, BTreeSet<&'a str>)>;
+
 impl Survey<'_> {
     /// Warns of what the bill lacks, and returns its GPU-milliseconds.
     pub fn review<'a>(
@@ -45,24 +49,36 @@ impl Survey<'_> {
         outlines: impl Iterator<Item = &'a Outline>,
         warnings: &mut Warnings,
     ) -> u64 {
-        let mut timelines = BTreeMap::<(&str, &Text), Vec<(&str, &Watch)>>::new();
+        let (mut timelines, mut nodes) = (
+            BTreeMap::<_, Vec<(&str, &Watch, &str)>>::new(),
+            Nodes::new(),
+        );
         for outline in outlines {
             for (node, gpu, watch) in outline.all_watches() {
+                // A GPU keeps its UUID when its node is renamed.
                 timelines
-                    .entry((node, gpu))
+                    .entry(((!is_uuid(gpu)).then_some(node), gpu))
                     .or_default()
-                    .push((&outline.ledger, watch));
+                    .push((&outline.ledger, watch, node));
+                let (last, gpus) = nodes.entry(node).or_default();
+                *last = watch.end.max(*last);
+                gpus.insert(gpu);
             }
         }
         let (mut lacks, mut all) = (Lacks::new(), 0);
-        for (&(node, gpu), watches) in &mut timelines {
-            watches.sort_by_key(|(ledger, watch)| (watch.start, watch.end, *ledger));
+        for (&(_, gpu), watches) in &mut timelines {
+            watches.sort_by_key(|(ledger, watch, node)| (watch.start, watch.end, *ledger, *node));
             let mut last = watches[0];
             for next in watches[1..].iter().copied().map(Some).chain([None]) {
+                let node = last.2;
+                let is_restart = |next: &Watch| next.start.0 <= last.1.end.0 + GRACE;
                 let lack = match next {
                     Some(next) if next.1.start <= last.1.end => None,
-                    Some(next) if next.0 == last.0 || !is_cut_off(last.1) => {
-                        self.hole(gpu, last, next.1)
+                    Some(next)
+                        if next.0 == last.0 && next.2 == node
+                            || !is_cut_off(last.1) && (next.2 == node || is_restart(next.1)) =>
+                    {
+                        self.hole(gpu, (last.0, last.1), next.1)
                     }
                     _ => self.tail(node, last.1, next.map(|it| it.1.start)),
                 };
@@ -89,7 +105,7 @@ impl Survey<'_> {
             };
             warnings.add(kind, start.0, message);
         }
-        self.warn_of_silent_members(&timelines.keys().map(|it| it.0).collect(), warnings);
+        self.warn_of_silent_members(&nodes, warnings);
         all
     }
 
@@ -106,11 +122,12 @@ impl Survey<'_> {
         next: &Watch,
     ) -> Option<(Option<Kind>, Range<Date>, u64)> {
         let before = |seconds: u64| Date(next.start.0.saturating_sub(seconds.saturating_mul(1000)));
-        let mut start = last.end;
+        let (mut start, mut grace) = (last.end, GRACE);
         if let Some((booted, owners)) = next.uptime.map(before).zip(last.owners_at_stop)
             && (owners == 0 || booted.0 <= start.0.saturating_add(LONGEST_REBOOT))
         {
-            start = start.max(booted);
+            // A driver that is built at the boot takes many minutes.
+            (start, grace) = (start.max(booted), LONGEST_REBOOT);
         }
         let end = before(next.skipped.unwrap_or(0));
         let dates = self.clip(start, end);
@@ -118,7 +135,7 @@ impl Survey<'_> {
             |times: Option<&Times>| times.map_or(0, |it| it.cover(dates.start.0..dates.end.0));
         let bridged = covered(self.bridged.get(gpu));
         let amount = dates.end.0 - dates.start.0 - bridged;
-        let is_long = end.0.saturating_sub(start.0).saturating_sub(bridged) > GRACE;
+        let is_long = end.0.saturating_sub(start.0).saturating_sub(bridged) > grace;
         // The bridged records of another period are not read, so a hole that an edge cuts goes by its part in this one.
         let is_known = amount <= if bridged > 0 { GRACE } else { 0 }
             || covered(self.gaps.get(ledger)) >= amount;
@@ -157,13 +174,32 @@ impl Survey<'_> {
         Some(((!was_deleted).then_some(Kind::Unclosed), dates, amount))
     }
 
-    fn warn_of_silent_members(&self, watched: &BTreeSet<&str>, warnings: &mut Warnings) {
+    fn warn_of_silent_members(&self, watched: &Nodes, warnings: &mut Warnings) {
+        for Member {
+            node,
+            heard,
+            refused,
+            ..
+        } in self.members
+        {
+            if let Some(((last, gpus), (heard, refused))) =
+                watched.get(&**node).zip(heard.zip(*refused))
+                && let Range { start, end } = self.clip(heard.max(*last), refused)
+                && end.0 - start.0 > GRACE
+            {
+                let amount = gpu_time((end.0 - start.0) * gpus.len() as u64);
+                let message = format!(
+                    "the agent of {node} gave the archive no records from {start} to {end}: up to {amount} are lacking"
+                );
+                warnings.add(Kind::Unwatched, start.0, message);
+            }
+        }
         for Member {
             node, since, gone, ..
         } in self
             .members
             .iter()
-            .filter(|it| it.heard.is_none() && !watched.contains(&*it.node))
+            .filter(|it| it.heard.is_none() && !watched.contains_key(&*it.node))
         {
             let Range { start, end } = self.clip(*since, gone.unwrap_or(self.now));
             // A node that goes again within minutes may never have had an agent, or a tenant.

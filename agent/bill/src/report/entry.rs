@@ -9,11 +9,13 @@ use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
 use super::models::{named_memory, profile_share};
 use super::places::{Labels, Place, Places, has_owner};
 use crate::model::{
-    ACCOUNT, BATCH_JOB, DEVICE_ID, DEVICE_SHARE, Date, Figure, LEDGER_ID, MIG_PROFILE, MODEL,
-    NAMESPACE, NODE_NAME, OWNER_KIND, PARENT, POD_NAME, POD_UID, RESERVATION, SLURM_JOB, Text,
-    Totals, USER_ID,
+    ACCOUNT, BATCH_JOB, DEVICE_ID, DEVICE_SHARE, Date, Figure, HOUR_NS, LEDGER_ID, MIG_PROFILE,
+    MODEL, NAMESPACE, NODE_NAME, OWNER_KIND, PARENT, POD_NAME, POD_UID, RESERVATION, SLURM_JOB,
+    Text, Totals, USER_ID,
 };
 
+/// The nanoseconds of bridged time that a record may have beyond its dates, as after a run that never heard the kubelet.
+const MOST_UNDATED: u64 = 31 * 24 * HOUR_NS;
 /// The default namespaces of KAI and Run:ai, for records from before they marked a reservation.
 const RESERVATION_NAMESPACES: [&str; 2] = ["kai-resource-reservation", "runai-reservation"];
 
@@ -53,7 +55,7 @@ impl Entry {
         let Some(length) = self.end.0.checked_sub(self.start.0) else {
             return Some("ends before it starts".into());
         };
-        let held = get(Figure::Held).saturating_sub(get(Figure::Bridged));
+        let held = get(Figure::Held).saturating_sub(get(Figure::Bridged).min(MOST_UNDATED));
         let (time, what) = (held, "held").max((get(Figure::Busy), "busy"));
         let is_possible = time / 1_000_000 <= length.saturating_mul(2).saturating_add(60_000);
         (!is_possible).then(|| {

@@ -69,6 +69,8 @@ struct Ledger {
     bridged: Times,
     /// Where each account's closed records end, by the account's hash.
     closed_until: HashMap<u64, Date>,
+    /// The times of each GPU's own closed records, by the hash of its labels.
+    closed_watches: HashMap<u64, Times>,
     /// When it billed each GPU in the period.
     gpus: HashMap<Text, Times>,
     is_in_period: bool,
@@ -154,6 +156,13 @@ impl Tally {
                 if is_near {
                     let until = ledger.closed_until.entry(subject.account).or_default();
                     *until = (*until).max(*end);
+                    if entry.figures.get(Figure::RecordInterval).is_some() {
+                        ledger
+                            .closed_watches
+                            .entry(subject.account)
+                            .or_default()
+                            .add(*start..*end.max(start));
+                    }
                 }
                 is_near && ledger.digests.add(sequence, digest)
             }
@@ -320,15 +329,46 @@ impl Tally {
         }
     }
 
+    /// Counts the open records that no source has closed. Returns the GPUs on which some of them overlap closed ones.
+    fn count_open(&mut self) -> Result<HashSet<Text>, TooManyRows> {
+        let (open, mut conflicts) = (std::mem::take(&mut self.open), HashSet::default());
+        let is_passed = |ledger: &Ledger, it: &Entry| {
+            ledger.closed_until.get(&it.subject.account) > Some(&it.start)
+        };
+        // A clone or a restored ledger goes on from an earlier checkpoint, and never closes a later one.
+        let is_abandoned = |it: &&Entry| {
+            let ledger = &self.ledgers[&it.subject.ledger];
+            let watches = ledger.closed_watches.get(&it.subject.account);
+            it.start < it.end
+                && is_passed(ledger, it)
+                && watches.is_some_and(|times| times.cover(it.end.0 - 1..it.end.0) == 0)
+        };
+        let abandoned = HashSet::from_iter(
+            open.values()
+                .filter(is_abandoned)
+                .map(|it| (it.subject.ledger.clone(), it.end)),
+        );
+        for entry in open.into_values() {
+            let subject = &entry.subject;
+            if abandoned.contains(&(subject.ledger.clone(), entry.end)) {
+                conflicts.extend(subject.gpu.clone());
+                let node = subject.node.as_deref().unwrap_or("a node");
+                let message = format!(
+                    "the ledger of {node} went on from a copy older than {}. All records count, and each account's time counts once",
+                    entry.end
+                );
+                self.warnings.add(Kind::Conflict, 0, message);
+            } else if is_passed(&self.ledgers[&subject.ledger], &entry) {
+                continue;
+            }
+            self.count(&entry, entry.digest())?;
+        }
+        Ok(conflicts)
+    }
+
     /// Counts the records that are still open, sells the GPUs' time, and looks for what to warn of.
     pub fn finish(&mut self) -> Result<Coverage, TooManyRows> {
-        for entry in std::mem::take(&mut self.open).into_values() {
-            let ledger = self.ledger(&entry.subject.ledger, None);
-            if ledger.closed_until.get(&entry.subject.account) <= Some(&entry.start) {
-                self.count(&entry, entry.digest())?;
-            }
-        }
-        let mut conflicts = HashSet::default();
+        let mut conflicts = self.count_open()?;
         for (id, ledger) in &mut self.ledgers {
             let numbers = Vec::from_iter(
                 std::mem::take(&mut ledger.digests)

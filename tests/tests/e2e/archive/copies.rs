@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use gpuledger_tests::{Port, write};
+use gpuledger_tests::{Port, Signal, write};
 
 use super::{Host, archive, until_billed};
 use crate::report::command::Desk;
@@ -82,7 +82,7 @@ fn a_copy_is_left_as_it_was_and_one_without_its_log_is_a_warning() {
     let agent = host.run(&[]);
     host.work(&agent);
     agent.after(2);
-    agent.signal(gpuledger_tests::Signal::KILL);
+    agent.signal(Signal::KILL);
     agent.wait();
     let read = |name: &str| fs::read(host.folder.path().join(name)).unwrap();
     for file in ["bare/ledger.db", "whole/ledger.db", "whole/ledger.db-wal"] {
@@ -100,4 +100,43 @@ fn a_copy_is_left_as_it_was_and_one_without_its_log_is_a_warning() {
         ["bare", "whole"].map(|it| fs::read_dir(desk.path(it)).unwrap().count()),
         [1, 2]
     );
+}
+
+#[test]
+fn neither_a_clone_nor_a_restore_takes_a_dead_nodes_open_records_from_the_archive() {
+    let (desk, port, hosts) = (Desk::new(), Port::reserve(), [0, 1].map(Host::new));
+    let _archive = archive(
+        &desk,
+        &port,
+        &[
+            "--agents",
+            &hosts[0].address(),
+            "--agents",
+            &hosts[1].address(),
+        ],
+    );
+    let (agent, image) = (hosts[0].run(&[]), desk.path("image"));
+    hosts[0].work(&agent);
+    hosts[0]
+        .folder
+        .reader()
+        .execute("VACUUM INTO ?", [image.to_str()])
+        .unwrap();
+    hosts[0].work(&agent);
+    until_billed(&desk, "archive", &hosts[..1]);
+    agent.signal(Signal::KILL);
+    agent.wait();
+    fs::remove_dir_all(hosts[0].folder.path()).unwrap();
+    for host in hosts.iter().rev() {
+        write(&host.folder.file(), fs::read(&image).unwrap());
+        let agent = host.run(&[]);
+        host.work(&agent);
+        agent.terminate();
+        until_billed(&desk, "archive --strict --accept conflict", &hosts);
+    }
+    desk.write(
+        "bare/archive.db",
+        fs::read(desk.path("archive/archive.db")).unwrap(),
+    );
+    assert!(desk.run("bare").stderr.contains("without its -wal"));
 }

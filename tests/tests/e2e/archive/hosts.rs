@@ -183,3 +183,38 @@ fn the_first_archive_and_the_second_ledger_still_open() {
         );
     }
 }
+
+#[test]
+fn a_drained_node_whose_agent_then_refuses_the_archive_is_a_warning_and_a_silent_one_is_not() {
+    let ((desk, token), port, host) = (desk(), Port::reserve(), Host::new(0));
+    let (archive, agent) = (
+        archive(&desk, &port, &[&token, "--agents", &host.address()]),
+        host.run(&[&token]),
+    );
+    host.work(&agent);
+    until_billed(&desk, "archive", [&host]);
+    host.pod.delete();
+    agent.terminate();
+    let file = rusqlite::Connection::open(desk.path("archive/archive.db")).unwrap();
+    let has_refused = || {
+        file.query_one(
+            "SELECT coalesce(refused > heard, 0) FROM members",
+            [],
+            |row| row.get::<_, bool>(0),
+        )
+        .unwrap()
+    };
+    wait_until("a pull fails", || metrics(&port).contains("\"} 2\n"));
+    assert!(!has_refused());
+    let _refusing = host
+        .node
+        .run(&["--listen", &host.address(), "--records-access", "none"]);
+    wait_until("it is refused", has_refused);
+    archive.terminate();
+    file.execute("UPDATE members SET refused = heard + 600000", [])
+        .unwrap();
+    assert!(
+        desk.warned("archive").1[0]
+            .starts_with("unwatched: the agent of gpu0 gave the archive no records")
+    );
+}

@@ -32,6 +32,8 @@ fn each_lack_is_a_warning_with_its_amount_and_a_healthy_node_has_none() {
         ("drained", vec![last()], ""),
         ("switched off", vec![last(), watch("28T00", rebooted.clone())], ""),
         ("bridged", vec![watch("01T00", json!({OWNERS_AT_STOP: 1})), downtime, watch("01T02", drained())], ""),
+        ("a slow boot", vec![last(), watch("01T05", json!({"gpu.run.start.uptime": 600, OWNERS_AT_STOP: 0}))], ""),
+        ("years of downtime", vec![last(), pod("ml", "a", 8e9, 0.0).with(json!({BRIDGED: 8e9}))], "damaged: a record of ml"),
         ("an earlier release", vec![device(0.0)], ""),
         ("killed", vec![watch("30T20", json!({}))], "unclosed: node1 was last heard at 2026-11-30T21:00:00Z, when its GPUs may have been in use: up to 3.0 GPU-hours"),
         ("stopped under load", vec![watch("30T20", json!({OWNERS_AT_STOP: 2}))], "unclosed: node1"),
@@ -113,4 +115,19 @@ fn records_that_share_a_number_all_count_and_an_accounts_time_counts_once() {
         "{warnings:?}"
     );
     assert_eq!(bill["total"]["held_seconds"], 3300.0);
+}
+
+#[test]
+fn a_node_that_is_renamed_lacks_only_its_restart() {
+    let renamed =
+        watch("01T01", drained()).with(json!({"hw.id": "GPU-1", START: "2026-11-01T01:00:20Z"}));
+    let records = [
+        ledger(1, [watch("01T00", json!({OWNERS_AT_STOP: 1}))]),
+        ledger(2, [renamed]),
+    ]
+    .concat();
+    assert_eq!(
+        Desk::with(&records).bill("log --month 2026-11")["coverage"]["unwatched_seconds"],
+        20.0
+    );
 }

@@ -72,6 +72,26 @@ fn a_log_reads_the_same_however_it_was_saved() {
                 wrapped(&|it| json!({"kubernetes": {}, "message": json!({"log": it}).to_string()})),
             ),
             (
+                "Fluentd's",
+                each("2026-11-01T01:00:00+00:00\tkube.gpuledger\t"),
+            ),
+            (
+                "Fluent Bit's",
+                String::from_iter(
+                    text.lines()
+                        .map(|it| format!("kube.a: [1793491200.5, {}]\n", json!({"log": it}))),
+                )
+                .into(),
+            ),
+            (
+                "pzstd",
+                [
+                    &b"\x50\x2a\x4d\x18\0\0\0\0"[..],
+                    &zstd::encode_all(text.as_bytes(), 3).unwrap(),
+                ]
+                .concat(),
+            ),
+            (
                 "the journal",
                 each("Nov 01 01:00:00 gpu01 gpuledger[812]: "),
             ),

@@ -17,6 +17,7 @@ use crate::report::warnings::Kind;
 
 const GZIP: &[u8] = b"\x1f\x8b";
 const ZSTD: &[u8] = b"\x28\xb5\x2f\xfd";
+const PARALLEL_ZSTD: &[u8] = b"\x50\x2a\x4d\x18";
 const SQLITE: &[u8] = b"SQLite format 3\0";
 
 /// Reads a file, or all that are under a folder. Says whether there was any record.
@@ -93,7 +94,7 @@ fn stream(head: &[u8], rest: impl Read + Send, name: &str, intake: &Intake) -> R
     let mut input: Box<dyn Read + Send> = Box::new(head.chain(rest));
     if head.starts_with(GZIP) {
         input = Box::new(MultiGzDecoder::new(input));
-    } else if head.starts_with(ZSTD) {
+    } else if head.starts_with(ZSTD) || head.starts_with(PARALLEL_ZSTD) {
         input = Box::new(zstd::Decoder::new(input)?);
     } else if head.get(..1) == Some(b"\0") && head.get(4..8) == Some(ZSTD) {
         bail!(

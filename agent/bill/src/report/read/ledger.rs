@@ -19,7 +19,7 @@ pub fn read(path: &Path, intake: &Intake) -> Result<bool> {
     let mut reader = Reader::open_copy(path).with_context(cant_read)?;
     let is_archive = reader.kind == FileKind::Archive;
     // The first format's files are left alone, as nothing in them tells a clean stop from a copy.
-    let lacks_log = reader.lacks_log && !is_archive && reader.version > 1;
+    let lacks_log = reader.lacks_log && (is_archive || reader.version > 1);
     // An archive has an outline of the other periods, and a ledger has only their records.
     let period = if is_archive {
         intake.period.clone()
@@ -50,14 +50,16 @@ pub fn read(path: &Path, intake: &Intake) -> Result<bool> {
             page => page.with_context(cant_read)?,
         };
         let open = page.records.iter().filter(|it| it.record.number.is_none());
-        if let Some(last) = open
-            .map(|it| it.record.end)
-            .max()
-            .filter(|it| lacks_log && *it < intake.period.end)
-        {
+        let open = open.map(|it| it.record.end).filter(|_| !is_archive);
+        let heard = page.overview.members.iter().filter_map(|it| it.heard);
+        let last = open
+            .chain(heard)
+            .chain((is_archive && page.is_last).then_some(Date(0)))
+            .max();
+        if let Some(last) = last.filter(|it| lacks_log && *it < intake.period.end) {
             let since = length(intake.places.query.now.0.saturating_sub(last.0));
             let message = format!(
-                "{} was copied without its -wal while its agent ran, and lacks what came after {last}: up to {since}",
+                "{} was copied without its -wal while it was in use, and lacks what came after {last}: up to {since}",
                 path.display()
             );
             intake.warn(Kind::Unclosed, 0, message);

@@ -49,12 +49,12 @@ static MARKS: LazyLock<[Finder; 4]> = LazyLock::new(|| {
     ]
     .map(Finder::new)
 });
-/// What `kubectl logs`, a container runtime, Docker Compose, syslog and `journalctl` put before a line.
+/// What `kubectl logs`, a container runtime, Docker Compose, syslog, `journalctl`, Fluentd and Fluent Bit put before a line.
 static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
     let time = r"\d{4}-\d\d-\d\d[T ][\d:.,]+(Z|[+-][\d:]+)?";
     let daemon = r"[\w.-]+ [\w./-]+(\[\d+\])?: ";
     let pattern = format!(
-        r"^\s*(\[pod/[\w./-]+\] |[\w.-]+ +\| |{time}\s({daemon}|std(out|err) F )?|\w{{3}} [ \d]\d [\d:.]+ {daemon})*\s*"
+        r"^\s*(\[pod/[\w./-]+\] |[\w.-]+ +\| |[\w./-]+: \[[\d.]+, |{time}\s({daemon}|std(out|err) F |[\w./-]+\t)?|\w{{3}} [ \d]\d [\d:.]+ {daemon})*\s*"
     );
     Regex::new(&pattern).expect("the pattern is valid")
 });
@@ -107,7 +107,13 @@ impl Reading<'_, '_> {
         } else {
             PREFIX.find(&text).map_or(0, |it| it.end())
         };
-        match text[prefix..].trim_end() {
+        let (before, payload) = (&text[..prefix], text[prefix..].trim_end());
+        // Fluent Bit's files have the time and the payload in one pair of brackets.
+        match payload
+            .strip_suffix(']')
+            .filter(|_| before.ends_with(", "))
+            .unwrap_or(payload)
+        {
             payload if payload.starts_with('{') => self.payload(payload, depth),
             payload if payload.starts_with('"') => self.fail(
                 "it is part of pretty-printed JSON: give each record one line, as `jq -c .` does",
@@ -115,7 +121,9 @@ impl Reading<'_, '_> {
             payload if payload.starts_with('[') && payload.ends_with(']') => {
                 self.fail("it is a JSON array: give each record one line, as `jq -c .[]` does")
             }
-            payload if payload.ends_with('}') && !OWN_TEXT.is_match(payload) => {
+            payload
+                if payload.trim_end_matches(']').ends_with('}') && !OWN_TEXT.is_match(payload) =>
+            {
                 self.fail("it has unknown text before a record, which is not billed")
             }
             _ => {}
