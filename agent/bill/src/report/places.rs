@@ -3,11 +3,11 @@
 use std::cmp::Ordering;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::keys::{Key, SPOT_LABELS};
 use super::query::Query;
-use crate::model::{CONTAINER_ID, OWNER_KIND};
+use crate::model::{CONTAINER_ID, OWNER_KIND, Text};
 
 /// Past this the cache of terms starts again.
 const MAX_TERMS: usize = 65_536;
@@ -82,6 +82,7 @@ pub struct Places {
     price_keys: usize,
     /// By the values of those keys, and whether there is an owner.
     terms: Mutex<HashMap<(Values, bool), Arc<Terms>>>,
+    names: Mutex<HashSet<Text>>,
 }
 
 impl Places {
@@ -102,6 +103,7 @@ impl Places {
             keys,
             price_keys,
             terms: Mutex::default(),
+            names: Mutex::default(),
         }
     }
 
@@ -166,6 +168,16 @@ impl Places {
             label_keys: (0..values.len() as u16).filter(is_known_label).collect(),
             terms,
         }
+    }
+
+    /// The one copy of the name of a ledger, a node, a GPU or a model, which many accounts have in common.
+    pub fn name(&self, name: &str) -> Text {
+        let mut names = self.names.lock().unwrap_or_else(PoisonError::into_inner);
+        names.get(name).cloned().unwrap_or_else(|| {
+            let name = Text::from(name);
+            names.insert(name.clone());
+            name
+        })
     }
 
     /// The value of a cell key.
