@@ -31,6 +31,9 @@ const MAX_PROVIDERS: usize = 2048;
 /// So many of them get a provider in each round, however many live accounts there are.
 const LEAST_ROOM: usize = 32;
 
+/// Past this many rows, memory matters more than the time that the SDK takes to copy their labels for each push.
+const MANY_ROWS: usize = 4096;
+
 pub const METHOD: &str = "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export";
 
 /// What the pushing task has achieved, for its handle to read.
@@ -291,6 +294,9 @@ impl Round<'_> {
             readings.push((member.attributes.clone(), points));
         }
         let metrics = batch.provider.collect(readings).map_err(Failure::faulted)?;
+        if self.rows.len() > MANY_ROWS {
+            batch.provider.forget_series();
+        }
         if metrics.scope_metrics().next().is_some() {
             send(self.connection, self.exporter, &metrics).await?;
         }

@@ -117,6 +117,11 @@ impl Provider {
         show(Readings::new());
         result.map(|()| metrics)
     }
+
+    /// The SDK keeps a copy of each gauge's labels until a collection finds the gauge unobserved.
+    pub fn forget_series(&self) {
+        self.collect(Readings::new()).ok();
+    }
 }
 
 fn observe(instrument: &dyn AsyncInstrument<f64>, index: usize, readings: &Readings) {
