@@ -124,6 +124,10 @@ pub fn add_debian(root: &Path, packages: &[&str], made: &[&str]) -> Result<Vec<S
             (!path.symlink_metadata().ok()?.is_dir()).then_some(path)
         }));
     }
+    // Of what is there already, only busybox's commands give way.
+    files.retain(|it| {
+        it.starts_with("/usr/bin") || !root.join(it.strip_prefix("/").unwrap_or(it)).exists()
+    });
     let mut copy = Command::new("cp");
     copy.args([
         "--archive",

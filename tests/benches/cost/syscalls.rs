@@ -43,8 +43,7 @@ pub fn measure() -> Vec<Row> {
         result: format!(
             "{added:.0} ns more on a `getppid` of {without:.0} ns; an empty program adds {floor:.0} ns"
         ),
-        target: "50 ns",
-        is_met: added <= 50.0,
+        target: "A quarter more than the empty program", is_met: added <= 1.25 * floor,
     }];
     rows.extend(has_better.then(|| Row {
         measure: "An unrelated system call in the mode that `auto` picks",

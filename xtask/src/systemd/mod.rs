@@ -82,7 +82,7 @@ fn add_apt(tree: &Tree) -> Result<()> {
             "diffutils",
             "init-system-helpers",
             "libc-bin",
-            "perl-base",
+            "perl",
         ],
         &[],
     )?;
