@@ -7,7 +7,8 @@ trap 'journalctl --no-pager >/out/journal.log' EXIT
 check() {
     what=$1
     shift
-    for _ in $(seq 120); do
+    deadline=$(($(date +%s) + 90))
+    while [ "$(date +%s)" -lt "$deadline" ]; do
         if "$@" >/out/last.log 2>&1; then
             echo "ok     $what"
             return
@@ -15,6 +16,7 @@ check() {
         sleep 1
     done
     echo "FAILED $what"
+    cat /out/last.log
     exit 1
 }
 

@@ -40,7 +40,8 @@ pub fn run() -> Result<()> {
         }
     }
     for name in ["systemctl", "journalctl"] {
-        tree.program(name)?;
+        // A package's scripts don't look in /usr/local/bin.
+tree.binary(&shell::find(name)?, &format!("/usr/bin/{name}"))?;
     }
     for unit in STOCK_UNITS {
         let path = format!("{UNITS}/{unit}");
@@ -79,6 +80,7 @@ fn add_apt(tree: &Tree) -> Result<()> {
         tree.root(),
         &[
             "apt",
+            "coreutils",
             "diffutils",
             "init-system-helpers",
             "libc-bin",
