@@ -35,4 +35,11 @@ QUERIES = {
     "peaks": """SELECT model, max(gpus) FROM (SELECT model, hour, sum(held) / 3600 AS gpus FROM sales GROUP BY ALL)
         GROUP BY model""",
 }
-print(json.dumps({name: dict(duckdb.execute(query).fetchall()) for name, query in QUERIES.items()}))
+print(
+    json.dumps(
+        {
+            name: dict(duckdb.execute(query).fetchall())
+            for name, query in QUERIES.items()
+        }
+    )
+)
