@@ -16,9 +16,6 @@ pub const HELD: &str = "gpu.workload.allocated.time";
 pub const SHARE: &str = "gpu.workload.allocation";
 pub const INFO: &str = "gpu.workload.info";
 
-/// The export interval in `node/values.yaml`.
-const INTERVAL: Duration = Duration::from_secs(3);
-
 pub struct Series {
     pub labels: Attributes,
     pub resource: Attributes,
@@ -167,17 +164,11 @@ impl Received {
             points.is_sorted_by(|a, b| a.1 <= b.1),
             "{counter} for {account:?} falls"
         );
-        // The latest export may still be arriving.
-        let exports = self.exports()?;
-        for (export, _) in exports
-            .iter()
-            .rev()
-            .skip(1)
-            .filter(|export| export.0 > points[0].0)
-        {
-            let is_present = points
-                .iter()
-                .any(|point| point.0.abs_diff(*export) < INTERVAL / 2);
+        // An export begins with the node's point, and ends before the next one. The latest may still be arriving.
+        let starts = self.exports()?.iter().map(|it| it.0);
+        let spans = starts.clone().zip(starts.skip(1));
+        for (export, next) in spans.filter(|span| span.0 > points[0].0) {
+            let is_present = points.iter().any(|it| (export..next).contains(&it.0));
             ensure!(
                 is_present,
                 "{counter} for {account:?} is not in the export at {export:?}"

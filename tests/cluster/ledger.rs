@@ -130,6 +130,11 @@ impl Stored {
     fn from_row(row: &rusqlite::Row) -> Result<Self> {
         let mut fields: Row = serde_json::from_str(&row.get::<_, String>("json")?)?;
         let is_device = fields["gpu.owner.kind"].is_null();
+        // The ledger keeps this number among the labels, which are text.
+        if let Some(Value::String(text)) = fields.0.get("gpu.device.share") {
+            let share: f64 = text.parse()?;
+            fields.0.insert("gpu.device.share".into(), share.into());
+        }
         for (column, key) in [
             ("start_text", "gpu.usage.start"),
             ("end_text", "gpu.usage.end"),

@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use jiff::tz::TimeZone;
 use serde_json::{Map, Value};
 
-use gpuledger_bill::report::read::{Intake, lines};
 use gpuledger_bill::report::print::Sheet;
+use gpuledger_bill::report::read::{Intake, lines};
 use gpuledger_bill::report::{Format, Key, Prices, Query, View, currency};
 
 static SOUND: LazyLock<Vec<Map<String, Value>>> = LazyLock::new(|| {
@@ -47,7 +47,9 @@ fn bill(file: &[u8]) {
     let bill = intake.bill().unwrap();
     let print = |format| {
         let mut text = Vec::new();
-        Sheet::of(&bill, "an issuer").print(format, &mut text).unwrap();
+        Sheet::of(&bill, "an issuer")
+            .print(format, &mut text)
+            .unwrap();
         String::from_utf8(text).unwrap()
     };
     let json: Value = serde_json::from_str(&print(Format::Json)).unwrap();
