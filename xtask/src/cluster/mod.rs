@@ -100,6 +100,11 @@ fn run_checks(built: &Built, args: &Args, dist: Option<&Path>) -> Result<()> {
         )?;
     }
     if let Some(dist) = dist {
+        // The release's plugin is linked for an older glibc, in which this was a library of its own.
+        tree.copy(
+            Path::new("/usr/lib/x86_64-linux-gnu/libdl.so.2"),
+            "/usr/lib/libdl.so.2",
+        )?;
         for program in ["docker-registry", "skopeo"] {
             tree.program(program)?;
         }
