@@ -45,6 +45,7 @@ pub fn measure() -> Row {
     Row {
         measure: "A full table of 12,288 accounts, stored, pushed and scraped",
         result: format!("{peak:.0} MiB at its peak"),
-        target: "226 MiB, which leaves 30 of the chart's limit to a real driver", is_met: peak <= 226.0,
+        target: "226 MiB, which leaves 30 of the chart's limit to a real driver",
+        is_met: peak <= 226.0,
     }
 }

@@ -132,12 +132,14 @@ fn against_peer(cost: Cost, peer_cpu: f64, peer_pss: f64) -> [Row; 2] {
             result: format!(
                 "{cpu:.3}% of a core; the peer {peer_cpu:.2}%, {ratio:.1} times as much"
             ),
-            target: "1/20 of the peer's", is_met: ratio >= 20.0,
+            target: "1/20 of the peer's",
+            is_met: ratio >= 20.0,
         },
         Row {
             measure: "Memory there (PSS)",
             result: format!("{pss:.1} MiB; the peer {peer_pss:.1} MiB"),
-            target: "The peer's, and 25 MiB", is_met: pss < peer_pss && pss <= 25.0,
+            target: "The peer's, and 25 MiB",
+            is_met: pss < peer_pss && pss <= 25.0,
         },
     ]
 }

@@ -43,7 +43,8 @@ pub fn measure() -> Vec<Row> {
         result: format!(
             "{added:.0} ns more on a `getppid` of {without:.0} ns; an empty program adds {floor:.0} ns"
         ),
-        target: "A quarter more than the empty program", is_met: added <= 1.25 * floor,
+        target: "A quarter more than the empty program",
+        is_met: added <= 1.25 * floor,
     }];
     rows.extend(has_better.then(|| Row {
         measure: "An unrelated system call in the mode that `auto` picks",

@@ -50,7 +50,11 @@ fn a_tenant_that_fills_the_table_still_pays_and_so_does_everyone_else() {
         process.compute(Context::on(gpu).ticks(40));
     }
     wait_until("they have run", || node.sim.ticks("user") >= 40);
-    agent.after(1);
+    // With a full table, a debug build on a busy machine can be many seconds behind the driver.
+    agent.until("their last ticks are billed", |books| {
+        let user = books.account(&[("user.id", "2001")]);
+        user.and_then(|it| it.get(BUSY)) > Some(1.9)
+    });
     let books = agent.stop();
     let folded = [
         ("k8s.namespace.name", "flood"),

@@ -41,7 +41,7 @@ pub fn run() -> Result<()> {
     }
     for name in ["systemctl", "journalctl"] {
         // A package's scripts don't look in /usr/local/bin.
-tree.binary(&shell::find(name)?, &format!("/usr/bin/{name}"))?;
+        tree.binary(&shell::find(name)?, &format!("/usr/bin/{name}"))?;
     }
     for unit in STOCK_UNITS {
         let path = format!("{UNITS}/{unit}");
