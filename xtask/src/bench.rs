@@ -15,7 +15,7 @@ const PEER: &str = "nvitop-exporter==1.7.2";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The rows to measure [default: all, in about 20 minutes]
+    /// The rows to measure [default: all, in about 35 minutes]
     rows: Vec<Row>,
 }
 
@@ -79,12 +79,12 @@ pub fn run(args: Args) -> Result<()> {
     cost.args(names.map(|name| name.get_name().to_owned()));
 
     println!("{}\n", machine()?);
-    println!("| Measure | Result | Target, at most | Met |\n|---|---|---|---|");
+    println!("| Measure | Result | Limit | Met |\n|---|---|---|---|");
     let mut all_met = cost.status().context("can't run the benchmark")?.success();
     if rows.contains(&Row::Opens) {
         all_met &= ordinary_opens(&agent)?;
     }
-    ensure!(all_met, "a target was missed, or a measurement failed");
+    ensure!(all_met, "a limit was passed, or a measurement failed");
     Ok(())
 }
 

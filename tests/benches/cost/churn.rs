@@ -114,8 +114,8 @@ pub fn measure() -> Row {
             "{before:.1} MiB before, {highest:.1} MiB at most, and {after:.1} MiB {later} s after \
              the last; {exact} billed their tick, having run in {took} s"
         ),
-        target: "Back within 10%; all billed",
-        is_met: after <= before * 1.1 && exact == PODS,
+        target: "108 MiB; all billed",
+        is_met: highest.max(after) <= 108.0 && exact == PODS,
     }
 }
 
@@ -142,8 +142,8 @@ pub fn through_outage() -> Row {
             "{highest:.1} MiB at most; once it is back, SIGTERM bills {exact} in {took:.0} s, with a \
              peak of {peak:.1} MiB"
         ),
-        target: "128 MiB; all billed",
-        is_met: highest.max(peak) <= 128.0 && exact == PODS,
+        target: "123 MiB; all billed",
+        is_met: highest.max(peak) <= 123.0 && exact == PODS,
     }
 }
 

@@ -1,6 +1,6 @@
 //! What the agent costs, and how exact it is. `cargo xtask bench` builds and runs this.
 //!
-//! It prints one row of a Markdown table for each measure, and fails if one misses its target.
+//! It prints one row of a Markdown table for each measure, and fails if one passes its limit.
 
 mod accuracy;
 mod archive;

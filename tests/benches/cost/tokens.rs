@@ -36,7 +36,7 @@ pub fn measure() -> Row {
             "{:.2}% of a core, {:.1} MiB; {peak:.1} MiB at the peak",
             cost.cpu_percent, cost.pss
         ),
-        target: "3% of a core; 128 MiB at the peak",
-        is_met: cost.cpu_percent <= 3.0 && peak <= 128.0,
+        target: "2.2% of a core; 109 MiB at the peak",
+        is_met: cost.cpu_percent <= 2.2 && peak <= 109.0,
     }
 }
