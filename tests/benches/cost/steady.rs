@@ -157,8 +157,8 @@ pub fn thousand_pods(hundred: Cost) -> Vec<Row> {
         result: format!(
             "{cpu:.3}% of a core ({ratio:.1} times), {pss:.1} MiB, largest request {request} KiB"
         ),
-        target: "10 times the CPU, 96 MiB, 4 MiB",
-        is_met: ratio <= 10.0 && pss <= 96.0 && cost.largest_request <= MAX_REQUEST_BYTES,
+        target: "8 times the CPU, 63 MiB, 4 MiB",
+        is_met: ratio <= 8.0 && pss <= 63.0 && cost.largest_request <= MAX_REQUEST_BYTES,
     }]
 }
 

@@ -40,8 +40,8 @@ pub fn measure() -> Vec<Row> {
     rows.push(Row {
         measure: "A year of hourly records",
         result: format!("{size:.0} MiB for {records} records"),
-        target: "200 MiB",
-        is_met: size < 200.0,
+        target: "114 MiB",
+        is_met: size <= 114.0,
     });
     rows.push(Row {
         measure: "A start with that year",
@@ -156,8 +156,8 @@ fn side_by_side(node: &Node, folder: &StateFolder) -> Vec<Row> {
         Row {
             measure: "Its writes",
             result: format!("{daily:.0} MiB a day"),
-            target: "1 GiB",
-            is_met: daily < 1024.0,
+            target: "450 MiB",
+            is_met: daily <= 450.0,
         },
     ]
 }
