@@ -101,11 +101,8 @@ impl Account {
         GpuEngine::ALL
             .into_iter()
             .for_each(|engine| self.period.work[engine] += other.period.work[engine]);
-        let is_first = !self.has_past && Date::from(self.opened.wall) == self.record.start;
-        if is_first && other.opened.now < self.opened.now {
-            // No earlier than the other's open record, as a boundary may lie before that.
-            (self.opened, self.record.start) = (other.opened, other.record.start);
-        }
+        // No earlier than the other's open record, as a boundary may lie before that.
+        self.backdate(other.opened, other.record.start);
         for record in other.unnamed.into_iter().chain([other.record]) {
             self.record.gained.absorb(record.gained);
             record
@@ -113,6 +110,14 @@ impl Account {
                 .get(Figure::MemoryPeak)
                 .into_iter()
                 .for_each(|bytes| self.note_memory(now, bytes));
+        }
+    }
+
+    /// Has the account open earlier, and its open record begin at `start`, if it has had no other record.
+    pub fn backdate(&mut self, opened: Time, start: Date) {
+        let is_first = !self.has_past && Date::from(self.opened.wall) == self.record.start;
+        if is_first && opened.now < self.opened.now {
+            (self.opened, self.record.start) = (opened, start);
         }
     }
 

@@ -88,6 +88,17 @@ impl GpuRecords {
         }
     }
 
+    /// So many nanoseconds that were booked as unallocated have turned out to be held.
+    pub fn allocate(&mut self, gpu: DeviceKey, held: u64) {
+        if let Some(record) = self.open.get_mut(&gpu) {
+            record.gained.take_off(Figure::Unallocated, Some(held));
+        }
+    }
+
+    pub fn start(&self, gpu: DeviceKey) -> Option<Date> {
+        self.open.get(&gpu).map(|record| record.start)
+    }
+
     pub fn labels(&self, gpu: DeviceKey) -> Option<&Arc<[Label]>> {
         self.open.get(&gpu).map(|record| &record.labels)
     }

@@ -293,6 +293,12 @@ impl Books {
         self.accounts.get(&key).map(|account| account.opened)
     }
 
+    pub fn backdate(&mut self, key: AccountKey, opened: Time) {
+        if let Some(account) = self.account(key) {
+            account.backdate(opened, opened.wall.into());
+        }
+    }
+
     /// Enters a whole record from before the account opened. One that has a GPU's labels gets the
     /// account's, and counts for the GPU too.
     pub fn enter_past(&mut self, key: AccountKey, record: Record) {

@@ -41,6 +41,8 @@ pub struct News {
     pub changes: Vec<Change>,
     /// The owners who have just been found to use a device without asking, each with a process that shows it.
     pub accused: Vec<(AccountKey, ProcessId)>,
+    /// The jobs that have just been found to hold a device, each with the time since which it has held it.
+    pub late: Vec<(AccountKey, Moment)>,
     /// Whether an owner may have come to hold a device, or got its names.
     pub has_new_holder: bool,
     pub requests: Requests,
@@ -139,8 +141,8 @@ impl Node {
         self.directory.revision += u64::from(self.directory.host.observe(names));
     }
 
-    pub fn observe_slurm(&mut self, report: SlurmReport) {
-        self.directory.jobs.observe(report);
+    pub fn observe_slurm(&mut self, report: SlurmReport, now: Moment) {
+        self.directory.jobs.observe(report, now);
         self.directory.revision += 1;
     }
 
@@ -168,6 +170,9 @@ impl Node {
         for state in self.devices.states.values_mut() {
             state.silent_since = now;
         }
+        // A job that was first reported after the stall may not have been there during it.
+        let waiting = self.directory.jobs.waiting.values_mut();
+        waiting.for_each(|since| *since = now);
         self.news.requests.ask_kubelet = true;
         self.news.requests.look_up_names = true;
     }
@@ -291,10 +296,15 @@ impl Node {
                 self.occupancies
                     .enter(key, || self.owners.labels(key.owner).cloned(), now);
             self.news.has_new_holder |= occupancy.held_since.is_none();
-            occupancy.held_since.get_or_insert(now);
+            let job = held.job.as_ref().filter(|_| occupancy.held_since.is_none());
+            let since = job.and_then(|id| self.directory.jobs.waiting.get(id).copied());
+            self.news.late.extend(since.map(|since| (key, since)));
+            occupancy.held_since.get_or_insert(since.unwrap_or(now));
             occupancy.had_limit |= held.allocation.memory_limit.is_some();
             occupancy.allocation = Some(held.allocation.clone());
         }
+        let entered = &self.answers.resolution.jobs;
+        (self.directory.jobs.waiting).retain(|id, _| !entered.contains_key(id));
     }
 
     /// A job's records carry the sharing mode and the resource of the pod around it.

@@ -5,13 +5,15 @@ use std::collections::{BTreeSet, HashSet};
 use super::allocation::{Allocation, Resolution};
 use super::identity::Origin;
 use super::owners::{OriginId, Owners};
-use crate::model::{DeviceId, DeviceKey, Moment, Owner, Sharing};
+use crate::model::{DeviceId, DeviceKey, Moment, Owner, Sharing, Text};
 
 /// An allocation, with its owner and its device as the node numbers them.
 pub struct Holder {
     pub origin: OriginId,
     pub device: DeviceKey,
     pub allocation: Allocation,
+    /// The ID of the Slurm job that has it.
+    pub job: Option<Text>,
 }
 
 /// Who pays for an origin's use of the device that these `holders` hold. Work that a job's user
@@ -65,7 +67,7 @@ impl Holders {
         let mut any_is_new = false;
         self.listed.clear();
         self.all.clear();
-        let mut admit = |origin: Origin, allocation: Option<&Allocation>| {
+        let mut admit = |origin: Origin, job: Option<&Text>, allocation: Option<&Allocation>| {
             let (origin, is_new) = owners.admit(origin, now);
             any_is_new |= is_new;
             self.listed.insert(origin);
@@ -74,6 +76,7 @@ impl Holders {
                     origin,
                     device: device_key(&allocation.device.id)?,
                     allocation: allocation.clone(),
+                    job: job.cloned(),
                 })
             }));
         };
@@ -88,13 +91,13 @@ impl Holders {
                 .map(|it| (&it.container, Some(it)));
             for (container, allocation) in unresolved.chain(held) {
                 let (pod, container) = (pod.clone(), container.clone());
-                admit(Origin::Listed { pod, container }, allocation);
+                admit(Origin::Listed { pod, container }, None, allocation);
             }
         }
         for (id, job) in &resolution.jobs {
             let unresolved = (job.unresolved > 0).then_some(None);
             for allocation in job.allocations.iter().map(Some).chain(unresolved) {
-                admit(Origin::of_job(id), allocation);
+                admit(Origin::of_job(id), Some(id), allocation);
             }
         }
         self.all.sort_by_key(|held| (held.device, held.origin));

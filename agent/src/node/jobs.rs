@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use crate::model::{RunningJob, SlurmJob, SlurmReport, Text};
+use crate::model::{Moment, RunningJob, SlurmJob, SlurmReport, Text};
 
 #[derive(Default)]
 pub struct Jobs {
@@ -10,11 +10,17 @@ pub struct Jobs {
     report: Option<SlurmReport>,
     /// By ID, and by SLUID too.
     names: BTreeMap<Text, SlurmJob>,
+    /// When each job was first reported, for as long as its GPUs are unknown or have not been entered.
+    pub waiting: BTreeMap<Text, Moment>,
 }
 
 impl Jobs {
-    pub fn observe(&mut self, report: SlurmReport) {
+    pub fn observe(&mut self, report: SlurmReport, now: Moment) {
+        let mut waited = std::mem::take(&mut self.waiting);
         for running in &report.jobs {
+            let id = &running.job.id;
+            let since = waited.remove(id).or(running.gpus.is_none().then_some(now));
+            self.waiting.extend(since.map(|it| (id.clone(), it)));
             for key in running.sluid.iter().chain([&running.job.id]) {
                 self.names.insert(key.clone(), running.job.clone());
             }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Core;
 use crate::books::Cut;
-use crate::model::{AccountKey, DeviceKey, Figure, Moment, Posting, Time, nanos};
+use crate::model::{AccountKey, Coverage, DeviceKey, Figure, Moment, Posting, Time, nanos};
 use crate::{attribute, node};
 
 /// The most that each account may hold. An account that is not in it holds nothing.
@@ -54,6 +54,30 @@ impl Core {
             }
             self.gpus
                 .pass(nanos(elapsed), &by_gpu, self.node.has_unresolved());
+        }
+    }
+
+    /// Posts the time for which a job held a device while the prolog was still finding out which.
+    /// It reaches back no further than the GPU's open record, because a closed one has called its time unallocated.
+    pub(super) fn catch_up(&mut self, key: AccountKey, since: Moment) {
+        let (time, gpu) = (self.calendar.time(), self.node.gpu_of(key.device));
+        let tenure = self.node.tenures(time.now).find(|it| it.0 == key);
+        let Some(((_, tenure), start)) = tenure.zip(self.gpus.start(gpu)) else {
+            return;
+        };
+        let open = time.wall.duration_since(start.into()).unwrap_or_default();
+        let span = time.now.since(since).min(open);
+        let held = attribute::share_of(span, tenure.share);
+        let began = Time {
+            now: time.now.back(span),
+            wall: time.wall - span,
+        };
+        self.books.backdate(key, began);
+        self.books
+            .post([Posting::measured(key, Figure::Held, held)]);
+        self.gpus.allocate(gpu, held);
+        if tenure.coverage != Coverage::Measured {
+            self.pending.entry(key).or_default().nanoseconds += held;
         }
     }
 

@@ -236,7 +236,7 @@ impl Core {
             Observation::Api(ApiReport::NodeLabels(labels)) => self.site.node_labels = Some(labels),
             Observation::Api(report) => self.node.observe_api(report, now),
             Observation::Host(names) => self.node.observe_host(names),
-            Observation::Slurm(report) => self.node.observe_slurm(report),
+            Observation::Slurm(report) => self.node.observe_slurm(report, now),
             Observation::Process(_) | Observation::Tick => {}
         }
         self.review(Some(self.hold_back));
@@ -260,6 +260,9 @@ impl Core {
             }
         }
         self.follow(news.changes);
+        for (key, since) in news.late {
+            self.catch_up(key, since);
+        }
         self.end_unneeded_stand_ins();
         let gone = self
             .gpus

@@ -1,7 +1,7 @@
 //! Slurm's jobs, from the files that the prolog writes.
 
 use std::fs;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use gpuledger_tests::{Agent, Books, Context, MigDevice, Node, Row, Signal, gpus, write};
 
@@ -180,6 +180,31 @@ fn missed_epilog_ends_with_the_cgroup_and_a_restart_bills_on() {
         ended.sum(HELD, &[(JOB, "2")]),
         0.01,
         "the job whose epilog was missed",
+    );
+}
+
+#[test]
+fn job_is_billed_for_the_time_in_which_slurmd_had_not_named_its_gpu() {
+    let node = slurm_node(&gpus(1), &[]);
+    fs::remove_file(node.path(&format!("{FOLDER}/devices"))).unwrap();
+    let agent = node.run(&[]);
+    agent.until("Slurm's folder is read", |books| books.is_up("slurm"));
+    // The time before a record's boundary would stay unallocated.
+    let left = 3600 - UNIX_EPOCH.elapsed().unwrap().as_secs() % 3600;
+    std::thread::sleep(Duration::from_secs(if left < 30 { left + 1 } else { 0 }));
+    let began = Instant::now();
+    start_job(&node, 1, "job_1", "GPUS=0");
+    std::thread::sleep(Duration::from_secs(5));
+    save(
+        &node,
+        "devices",
+        "Gres Name=gpu Count=1 File=/dev/nvidia7\n",
+    );
+    let books = until_job(&agent, &[(JOB, "1")], |row| row.number(HELD) > 0.0);
+    let held = books.account(&[(JOB, "1")]).unwrap().number(HELD);
+    assert!(
+        (4.0..began.elapsed().as_secs_f64()).contains(&held),
+        "{held}"
     );
 }
 

@@ -1,6 +1,7 @@
 //! The core on a scripted node: one GPU in four replicas, and a clock that the test moves.
 
 mod balance;
+mod jobs;
 mod records;
 mod rules;
 
