@@ -15,9 +15,11 @@ use crate::archive::{Puller, Roll, Settings, Shelf};
 use crate::sinks::scrape::Token;
 use crate::sinks::scrape::connections::accept;
 use crate::store::Disk;
+use crate::system::heap;
 use crate::system::stop::Stop;
 
 pub async fn archive(args: ArchiveArgs) -> Result<ExitCode> {
+    heap::share_among_threads();
     let mut stop = Stop::listen()?;
     let addresses = BTreeSet::from_iter(args.agents.into_iter().flat_map(|it| it.0));
     if addresses.is_empty() != args.kube_api {

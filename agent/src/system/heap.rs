@@ -1,8 +1,19 @@
-//! Gives freed memory back to the system.
-//!
-//! aya parses the kernel's BTF into some 100,000 small allocations, and glibc would keep their pages for good.
+//! Keeps glibc from holding memory that has been freed.
 
-/// Trims the heap when it is dropped.
+/// Has all threads allocate from one heap. Otherwise each thread that once read a large page of records keeps that much.
+#[cfg_attr(
+    target_env = "gnu",
+    expect(unsafe_code, reason = "glibc's allocator has no safe interface")
+)]
+pub fn share_among_threads() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call takes the allocator's lock, and changes only where later allocations come from.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
+}
+
+/// Trims the heap when it is dropped. aya parses the kernel's BTF into some 100,000 small allocations, whose pages would stay for good.
 pub struct Borrowed;
 
 impl Drop for Borrowed {

@@ -138,7 +138,7 @@ impl Reader {
     pub fn next_page(&mut self, period: &Range<Date>, most: usize) -> Result<Page, Error> {
         let [from, to, limit] = [period.start.0, period.end.0, most as u64].map(signed);
         let transaction = self.connection.unchecked_transaction()?;
-        let (records, last_page);
+        let (mut records, last_page);
         if self.kind == FileKind::Ledger {
             let next = "WHERE start_time >= ? AND start_time < ? AND sequence > ? ORDER BY sequence LIMIT ?";
             let closed = rows::closed(
@@ -217,8 +217,12 @@ impl Reader {
         }
         let is_last = last_page.is_some();
         let mut page = last_page.unwrap_or_default();
-        page.records.splice(..0, records);
-        Ok(Page { is_last, ..page })
+        records.append(&mut page.records);
+        Ok(Page {
+            records,
+            is_last,
+            ..page
+        })
     }
 
     /// For a ledger this reads every record, so it must come before any page is read.

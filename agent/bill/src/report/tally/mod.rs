@@ -134,10 +134,8 @@ impl Tally {
             end,
             ..
         } = entry;
-        let (digest, is_near) = (
-            entry.digest(),
-            *start < self.period.end && *start.max(end) >= self.period.start,
-        );
+        let is_near = *start < self.period.end && *start.max(end) >= self.period.start;
+        let digest = if is_near { entry.digest() } else { 0 };
         let ledger = self.ledger(&subject.ledger, subject.node.as_ref());
         if let Some((gpu, watch)) = subject
             .gpu
