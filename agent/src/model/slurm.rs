@@ -1,6 +1,6 @@
 //! What Slurm's prolog says of the jobs on this node.
 
-use super::{DeviceId, Minor, SlurmJob, Text};
+use super::{DeviceId, Minor, Moment, SlurmJob, Text};
 
 /// One report from the Slurm source. It replaces the previous one.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -14,6 +14,8 @@ pub struct SlurmReport {
 #[derive(Clone, Debug, PartialEq)]
 pub struct RunningJob {
     pub job: SlurmJob,
+    /// When its prolog ran. A job that is requeued keeps its ID, and begins again.
+    pub began: Moment,
     /// From Slurm 26.05, its cgroup has this name in place of its ID.
     pub sluid: Option<Text>,
     /// `None` while the prolog is still finding out.

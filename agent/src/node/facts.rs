@@ -170,9 +170,7 @@ impl Node {
         for state in self.devices.states.values_mut() {
             state.silent_since = now;
         }
-        // A job that was first reported after the stall may not have been there during it.
-        let waiting = self.directory.jobs.waiting.values_mut();
-        waiting.for_each(|since| *since = now);
+
         self.news.requests.ask_kubelet = true;
         self.news.requests.look_up_names = true;
     }
@@ -292,12 +290,15 @@ impl Node {
         }
         for held in &self.holders.all {
             let key = held.device.account(self.owners.key(held.origin));
+            let since = self.waited_since(held);
             let occupancy =
                 self.occupancies
                     .enter(key, || self.owners.labels(key.owner).cloned(), now);
             self.news.has_new_holder |= occupancy.held_since.is_none();
-            let job = held.job.as_ref().filter(|_| occupancy.held_since.is_none());
-            let since = job.and_then(|id| self.directory.jobs.waiting.get(id).copied());
+            occupancy.job_began = held
+                .job
+                .as_ref()
+                .and_then(|id| self.directory.jobs.began(id));
             self.news.late.extend(since.map(|since| (key, since)));
             occupancy.held_since.get_or_insert(since.unwrap_or(now));
             occupancy.had_limit |= held.allocation.memory_limit.is_some();

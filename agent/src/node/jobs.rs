@@ -10,7 +10,7 @@ pub struct Jobs {
     report: Option<SlurmReport>,
     /// By ID, and by SLUID too.
     names: BTreeMap<Text, SlurmJob>,
-    /// When each job was first reported, for as long as its GPUs are unknown or have not been entered.
+    /// Since when each job is known to have run, for as long as its GPUs are unknown or have not been entered.
     pub waiting: BTreeMap<Text, Moment>,
 }
 
@@ -19,7 +19,9 @@ impl Jobs {
         let mut waited = std::mem::take(&mut self.waiting);
         for running in &report.jobs {
             let id = &running.job.id;
-            let since = waited.remove(id).or(running.gpus.is_none().then_some(now));
+            // After a stall, `now` is still the time before it.
+            let first = running.gpus.is_none().then_some(now.max(running.began));
+            let since = waited.remove(id).or(first);
             self.waiting.extend(since.map(|it| (id.clone(), it)));
             for key in running.sluid.iter().chain([&running.job.id]) {
                 self.names.insert(key.clone(), running.job.clone());
@@ -39,6 +41,12 @@ impl Jobs {
 
     pub fn running(&self) -> impl Iterator<Item = &RunningJob> {
         self.report.iter().flat_map(|report| &report.jobs)
+    }
+
+    pub fn began(&self, id: &Text) -> Option<Moment> {
+        self.running()
+            .find(|it| it.job.id == *id)
+            .map(|it| it.began)
     }
 
     /// By what its cgroup calls it.

@@ -21,6 +21,8 @@ pub struct Occupancy {
     pub last_allocation: Option<Allocation>,
     /// When it was first seen to hold the device.
     pub held_since: Option<Moment>,
+    /// When the Slurm job that holds the device began, or began again after it was requeued.
+    pub job_began: Option<Moment>,
     /// Whether it has had a memory limit, which must then end at 0.
     pub had_limit: bool,
     /// The processes that have had a context or time on the device. Each is marked if it has had
@@ -76,6 +78,7 @@ impl Occupancy {
         self.last_allocation = self.last_allocation.take().or(other.last_allocation);
         (self.used, self.active) = (self.used.max(other.used), self.active.max(other.active));
         self.held_since = self.held_since.into_iter().chain(other.held_since).min();
+        self.job_began = self.job_began.max(other.job_began);
         self.since = self.since.min(other.since);
         for (process, is_using) in other.processes {
             self.add_process(process, is_using);
@@ -136,6 +139,7 @@ impl Occupancies {
                 allocation: None,
                 last_allocation: None,
                 held_since: None,
+                job_began: None,
                 had_limit: false,
                 processes: BTreeMap::new(),
                 contexts: 0,

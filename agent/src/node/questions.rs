@@ -45,6 +45,19 @@ impl Node {
         holders::payer(origin, self.holders.on(device), &self.owners)
     }
 
+    /// Since when a job has held a device that the prolog has only now named. Its user has paid for any
+    /// work from outside the job meanwhile, so the time begins after that work.
+    pub(super) fn waited_since(&self, held: &holders::Holder) -> Option<Moment> {
+        let since = *self.directory.jobs.waiting.get(held.job.as_ref()?)?;
+        let is_users =
+            |origin| origin != held.origin && self.payer(held.device, origin) == held.origin;
+        let outside = self.occupancies_on(held.device).filter(|(_, it)| {
+            let mut processes = it.processes.keys().filter_map(|id| self.processes.get(*id));
+            processes.any(|process| is_users(process.origin))
+        });
+        outside.filter_map(|(_, it)| it.used).chain([since]).max()
+    }
+
     pub fn device_key(&self, id: &DeviceId) -> Option<DeviceKey> {
         self.devices.key(id)
     }

@@ -222,6 +222,7 @@ pub fn slurm(world: &World) -> SlurmReport {
             account: Some(payer_name(job.payer).into()),
             ..SlurmJob::default()
         },
+        began: world.moment(job.life.start),
         sluid: None,
         gpus: Some(vec![JobGpu {
             name: GpuName::Minor(Minor(job.gpu as u32)),

@@ -135,6 +135,11 @@ impl Downtime {
                 continue;
             };
             let marked = |key: &str| label(&waiting.mark.labels, key);
+            // A job that began after its mark was requeued, and may have been away for all of the downtime.
+            if occupancy.job_began > Some(waiting.mark.time.now) {
+                self.waiting.remove(&subject);
+                continue;
+            }
             if uid.is_some() && uid != marked(POD_UID).or(marked(SLURM_JOB)) {
                 continue;
             }

@@ -42,10 +42,15 @@ impl Core {
             return;
         };
         let shares = self.node.occupancies().map(|(key, it)| (key, it.share()));
-        let before: Limits = shares.collect();
+        let mut before: Limits = shares.collect();
         let is_of_driver = |it: &Observation| matches!(it, Observation::Gpu(_));
         let (readings, news): (Vec<_>, Vec<_>) = backlog.into_iter().partition(is_of_driver);
         news.into_iter().for_each(|it| self.apply(it));
+        // A job's own start says whether it was there, even if its GPUs were unknown or it has been requeued.
+        for (key, occupancy) in self.node.occupancies() {
+            let was_there = occupancy.job_began.map(|began| began <= self.time.now);
+            before.extend(was_there.map(|it| (key, if it { occupancy.share() } else { 0.0 })));
+        }
         self.node.observe_stall(time.now);
         self.advance(woke, Some(&before));
         self.advance(time, None);

@@ -12,7 +12,7 @@ use tracing::warn;
 use super::cgroups;
 use super::gres::Table;
 use super::job::JobFile;
-use crate::model::{Moment, RunningJob, SlurmReport, Text};
+use crate::model::{RunningJob, SlurmReport, Text};
 use crate::system::clock;
 use crate::text::printable;
 
@@ -44,7 +44,6 @@ struct Job {
     /// Its file's inode and time. A job that is requeued gets a new file.
     version: (u64, i64, i64),
     file: JobFile,
-    began: Moment,
     /// One that was there before the agent and has no cgroup may have ended, so only a new one counts without.
     is_new: bool,
     /// Where its cgroup was last found.
@@ -120,7 +119,7 @@ impl Folder {
                     (job.cgroup, is_there) = (Some(path.clone()), true);
                 }
             }
-            let age = now.since(job.began);
+            let age = now.since(job.running.began);
             if !(is_there || job.is_new && job.cgroup.is_none() && age < START_UP) {
                 continue;
             }
@@ -146,11 +145,10 @@ impl Folder {
                 let age = metadata.modified().ok()?.elapsed().unwrap_or_default();
                 Some(Job {
                     version,
-                    began: clock::now().back(age),
                     is_new: self.has_read,
                     cgroup: None,
                     has_warned: false,
-                    running: file.job(&id),
+                    running: file.job(&id, clock::now().back(age)),
                     file,
                 })
             })?;

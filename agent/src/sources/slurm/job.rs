@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::gres::{self, Amount, MAX_GPUS, Table};
-use crate::model::{DeviceId, GpuName, JobGpu, Part, RunningJob, SlurmJob, Text, Uid, User, name};
+use crate::model::{
+    DeviceId, GpuName, JobGpu, Moment, Part, RunningJob, SlurmJob, Text, Uid, User, name,
+};
 
 const NO_TABLE: &str = "the prolog got nothing from `slurmd -G`, so Slurm's GPU numbers are taken for NVML's, and shards for whole GPUs";
 const NO_SHARDS: &str =
@@ -24,7 +26,7 @@ impl JobFile {
     }
 
     /// As yet without its GPUs.
-    pub fn job(&self, id: &Text) -> RunningJob {
+    pub fn job(&self, id: &Text, began: Moment) -> RunningJob {
         let get = |key: &str| self.0.get(key).map(|value| name::cut(value));
         let user = get("UID").and_then(|id| id.parse().ok()).map(|id| User {
             id: Uid(id),
@@ -37,6 +39,7 @@ impl JobFile {
                 account: get("ACCOUNT"),
                 partition: get("PARTITION"),
             },
+            began,
             sluid: get("SLUID"),
             gpus: None,
         }
