@@ -15,7 +15,7 @@ const PEER: &str = "nvitop-exporter==1.7.2";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The rows to measure [default: all, in about 35 minutes]
+    /// The rows to measure [default: all, in about 25 minutes]
     rows: Vec<Row>,
 }
 

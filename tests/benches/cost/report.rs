@@ -142,8 +142,8 @@ pub fn measure() -> Vec<Row> {
                 ten.seconds / one.seconds,
                 ten.peak_mib
             ),
-            target: "16 times as long, and 880 MiB",
-            is_met: ten.seconds <= 16.0 * one.seconds && ten.peak_mib <= 880.0,
+            target: "15 times as long, and 850 MiB",
+            is_met: ten.seconds <= 15.0 * one.seconds && ten.peak_mib <= 850.0,
         },
     ];
     rows.extend(large_queries(&first, &one));
