@@ -170,7 +170,6 @@ impl Node {
         for state in self.devices.states.values_mut() {
             state.silent_since = now;
         }
-
         self.news.requests.ask_kubelet = true;
         self.news.requests.look_up_names = true;
     }

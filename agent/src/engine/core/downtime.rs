@@ -164,10 +164,14 @@ impl Downtime {
                 let now = calendar.time();
                 let hour = SystemTime::from(Date::from(now.wall).hour());
                 let until = match now.wall.duration_since(hour) {
-                    Ok(ago) if opened.wall < hour => Time {
-                        now: now.now.back(ago),
-                        wall: hour,
-                    },
+                    Ok(ago) if opened.wall < hour => {
+                        // A ledger that opens hours late must not date the downtime into those hours.
+                        let wait = held_since.min(now.now.back(ago)).since(opened.now);
+                        Time {
+                            now: opened.now + wait,
+                            wall: hour.min(opened.wall + wait),
+                        }
+                    }
                     _ => opened,
                 };
                 let held =

@@ -62,6 +62,22 @@ fn restart(mut before: Bench, downtime: u32, millijoules: u64) -> Bench {
 const HELD: [Figure; 3] = [Figure::Held, Figure::Unmeasured, Figure::Bridged];
 
 #[test]
+fn downtime_keeps_its_dates_when_the_ledger_opens_hours_late() {
+    let mut before = busy_bench();
+    let checkpoint = before.checkpoint();
+    let mut bench = Bench::starting(before.now + SECOND * 3, before.energy, |_| {});
+    bench.list(&[("train", Some(0))]);
+    bench.wait(SECOND * 7200);
+    bench.second(&[]);
+    bench.take_records();
+    bench.resume(checkpoint);
+    assert_eq!(
+        table(&bench.take_records(), Some("train"), HELD),
+        [(1_005_000, 1_009_000, [Some(1000); 3])]
+    );
+}
+
+#[test]
 fn a_running_pod_and_its_gpu_get_a_record_at_each_boundary() {
     let mut bench = busy_bench();
     bench.seconds(16, &[(1, 50)]);
