@@ -192,24 +192,24 @@ impl Agent {
     }
 
     pub fn feed(&mut self, world: &World, input: Input) {
+        // These wait, because no other input may come between the request for a checkpoint and its answer.
+        let mut later = Vec::new();
         for action in self.outbox.step(world.time().now, input) {
             match action {
                 Action::TakeCheckpoint => {
                     let (checkpoint, mut effects) = self.core.checkpoint(world.time());
                     let records = std::mem::take(&mut effects.records);
                     self.feed(world, Input::Checkpoint(records, checkpoint));
-                    self.note(world, effects);
+                    later.push(effects);
                 }
-                Action::Resume(checkpoint) => {
-                    let effects = self.core.resume(checkpoint);
-                    self.note(world, effects);
-                }
+                Action::Resume(checkpoint) => later.push(self.core.resume(checkpoint)),
                 Action::Disk(request) => assert!(self.request.replace(request).is_none()),
                 Action::Send(batch) => self.batches.push(batch),
                 Action::Locked => panic!("the folder is locked"),
                 Action::Print(_) | Action::Log(..) => {}
             }
         }
+        later.into_iter().for_each(|it| self.note(world, it));
     }
 
     /// Has the disk answer until the outbox asks no more.

@@ -122,6 +122,12 @@ impl Plan {
             .any(|it| matches!(it.1, Event::ClockStep(..0)))
     }
 
+    /// Whether the clock goes back so far that the records' dates follow it.
+    pub fn repeats_hours(&self) -> bool {
+        let is_far = |event| matches!(event, Event::ClockStep(step) if step < -(DAY as i64));
+        self.events.iter().any(|it| is_far(it.1))
+    }
+
     pub fn print(&self) {
         for (at, event) in &self.events {
             println!(

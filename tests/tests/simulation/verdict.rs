@@ -60,6 +60,14 @@ pub fn judge_node(life: &Life) {
         dues.values_mut()
             .for_each(|it| it.billed.start = (it.least.measured).min(it.billed.start));
     }
+    if life.plan.repeats_hours() {
+        // An hour that comes twice has no room for a downtime, and all who share the GPU then share the shortfall.
+        let bridged: f64 = dues
+            .values()
+            .map(|it| it.least.held - it.least.measured)
+            .sum();
+        dues.values_mut().for_each(|it| it.billed.start -= bridged);
+    }
     judge_payers(&stored, dues);
 }
 

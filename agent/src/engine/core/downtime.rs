@@ -74,11 +74,12 @@ impl Downtime {
         });
         // One whose time is being billed without a UID must not be billed again by the next run.
         let waiting = self.waiting.values().filter(|it| it.held_since.is_none());
-        let waiting = waiting.map(|Waiting { mark, opened, .. }| {
-            // Where this run has records, those that a later one makes start after them, unless that would move time to another hour.
-            let has_records = opened.is_some() || matches!(mark.state, Marked::Counter(_));
+        let waiting = waiting.map(|Waiting { mark, .. }| {
+            // A GPU's records of energy start after this run's, unless that would move energy to another hour.
+            // Held time keeps its dates, because a bill would add time without dates to the time that this run has watched.
+            let is_energy = matches!(mark.state, Marked::Counter(_));
             let is_same_hour = Date::from(mark.time.wall).hour() == Date::from(time.wall).hour();
-            let wall = if has_records && is_same_hour {
+            let wall = if is_energy && is_same_hour {
                 time.wall
             } else {
                 mark.time.wall

@@ -95,6 +95,8 @@ struct Pending {
 
 struct Stall {
     woke: Time,
+    /// When the core was last called.
+    heard: Moment,
     /// What has been observed since the agent woke.
     backlog: Vec<Observation>,
 }

@@ -15,14 +15,19 @@ const TIME_TO_ANSWER: Duration = Duration::from_secs(2);
 impl Core {
     /// Whether the core's time stands still. It notices a stall that has just ended.
     pub(super) fn is_stalled(&mut self, time: Time) -> bool {
-        if self.stall.is_none() && time.now.since(self.time.now) > self.longest_step {
+        // A second stall before the sources have answered prolongs the first.
+        let heard = self.stall.as_ref().map_or(self.time.now, |it| it.heard);
+        if time.now.since(heard) > self.longest_step {
             self.node.observe_stall(time.now);
             self.effects.requests.ask_kubelet = true;
             self.effects.requests.look_up_names = true;
             self.stall = Some(Stall {
                 woke: time,
-                backlog: Vec::new(),
+                heard: time.now,
+                backlog: self.stall.take().map(|it| it.backlog).unwrap_or_default(),
             });
+        } else if let Some(stall) = &mut self.stall {
+            stall.heard = time.now;
         }
         self.stall.is_some()
     }
@@ -38,7 +43,7 @@ impl Core {
     }
 
     pub(super) fn end_stall(&mut self, time: Time) {
-        let Some(Stall { woke, backlog }) = self.stall.take() else {
+        let Some(Stall { woke, backlog, .. }) = self.stall.take() else {
             return;
         };
         let shares = self.node.occupancies().map(|(key, it)| (key, it.share()));

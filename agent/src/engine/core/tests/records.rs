@@ -221,10 +221,13 @@ fn a_run_that_never_hears_the_kubelet_passes_the_mark_on() {
     second.second(&[(1, 50)]);
     let mut third = restart(second, 4, 0);
     third.list(&[("train", Some(0))]);
-    // The second run has a record of its own up to 1,010.
+    // The second run has a record of its own up to 1,010, which has no held time.
     assert_eq!(
         table(&third.take_records(), Some("train"), HELD),
-        [(1_010_000, 1_015_000, [Some(2500); 3])]
+        [
+            (1_005_000, 1_010_000, [Some(1250); 3]),
+            (1_010_000, 1_015_000, [Some(1250); 3])
+        ]
     );
 }
 
@@ -323,4 +326,20 @@ fn event_ids_differ_within_a_run_and_between_runs() {
         ids.extend(bench.effects.events.into_iter().filter_map(|it| it.id));
     }
     assert_eq!(ids.len(), 4);
+}
+
+#[test]
+fn a_pod_that_ends_in_a_second_stall_right_after_the_first_pays_for_neither() {
+    let mut bench = Bench::with(|it| it.longest_step = SECOND * 3);
+    bench.list(&[("train", Some(0))]);
+    bench.seconds(2, &[]);
+    bench.wait(SECOND * 10);
+    bench.list(&[("train", Some(0))]);
+    bench.wait(SECOND * 900);
+    bench.observe(Observation::Tick);
+    bench.list(&[]);
+    bench.seconds(3, &[]);
+    bench.close();
+    let rows = table(&bench.take_records(), Some("train"), [Figure::Held]);
+    assert_eq!(rows.iter().map(|it| it.2[0].unwrap()).sum::<u64>(), 500);
 }
