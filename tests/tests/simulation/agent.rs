@@ -192,15 +192,15 @@ impl Agent {
     }
 
     pub fn feed(&mut self, world: &World, input: Input) {
-        // These wait, because no other input may come between the request for a checkpoint and its answer.
-        let mut later = Vec::new();
+        // Effects wait, because no other input may come between the request for a checkpoint and its answer.
+        let mut later = Vec::<Effects>::new();
         for action in self.outbox.step(world.time().now, input) {
             match action {
                 Action::TakeCheckpoint => {
-                    let (checkpoint, mut effects) = self.core.checkpoint(world.time());
-                    let records = std::mem::take(&mut effects.records);
-                    self.feed(world, Input::Checkpoint(records, checkpoint));
+                    let (checkpoint, effects) = self.core.checkpoint(world.time());
                     later.push(effects);
+                    let records = later.iter_mut().flat_map(|it| it.records.drain(..));
+                    self.feed(world, Input::Checkpoint(records.collect(), checkpoint));
                 }
                 Action::Resume(checkpoint) => later.push(self.core.resume(checkpoint)),
                 Action::Disk(request) => assert!(self.request.replace(request).is_none()),
