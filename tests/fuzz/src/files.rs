@@ -101,7 +101,7 @@ pub fn api_objects(bytes: &[u8]) {
 pub fn slurm_files(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     let file = JobFile::parse(&text);
-    file.job(&"1".into());
+    file.job(&"1".into(), Default::default());
     let (gpus, _) = file
         .gpus(
             || Some(Table::parse(&text, &text)),
