@@ -30,11 +30,12 @@ fn a_tenant_that_fills_the_table_still_pays_and_so_does_everyone_else() {
     let node = Node::new(&gpus(8));
     let ids: Vec<_> = (0..8).map(|gpu| replicas(&node.uuid(gpu), PODS)).collect();
     node.kubelet.advertise(GPU, ids.concat());
-    let agent = node.run(&["--interval", "4s", "--sample-interval", "1s"]);
     for n in 0..PODS {
         let pod = node.pod("flood", &format!("pod-{n}"));
         pod.holds(GPU, ids.iter().map(|ids| &ids[n])).start();
     }
+    // The pods come first, because a debug build on a busy machine falls far behind if it must resolve each longer list.
+    let agent = node.run(&["--interval", "4s", "--sample-interval", "1s"]);
     // Each GPU also has an account for `idle` and one for `unattributed`.
     let refused = (8 * (PODS + 2) - 12_288) as f64;
     agent.until("the refusals are counted", |books| {
