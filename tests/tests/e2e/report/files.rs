@@ -260,6 +260,8 @@ fn a_file_that_gives_no_record_is_named_and_a_tenants_name_is_no_record() {
         let desk = Desk::new();
         desk.write("logs/plain", lines(&records()));
         match text.is_empty() {
+            // Wine leaves a dangling link out of a folder's list, so the Windows build never meets it.
+            true if std::env::var_os("GPULEDGER_TEST_PLUGIN").is_some() => continue,
             true => gpuledger_tests::link("absent", &desk.path("logs/other")),
             false => desk.write("logs/other", text),
         }
